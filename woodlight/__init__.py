@@ -1,0 +1,45 @@
+"""Find defects on sawn wood. The names below are the Python API; each loads on first use."""
+
+import importlib
+import os
+from typing import Any
+
+__version__ = "0.1.0"
+
+# These libraries read their switches when they are imported.
+for _switch in (
+    "MLFLOW_DISABLE_TELEMETRY",
+    "NO_ALBUMENTATIONS_UPDATE",
+    "OPENVINO_TELEMETRY_OPTOUT",
+    "ORT_DISABLE_TELEMETRY",
+    "HF_HUB_DISABLE_TELEMETRY",
+):
+    os.environ.setdefault(_switch, "true" if _switch.startswith("MLFLOW") else "1")
+
+_API = {
+    "WoodlightError": "core.errors",
+    "Detections": "core.detections",
+    "check_data": "data.check",
+    "convert_data": "data.convert",
+    "fetch_vsb": "data.fetch",
+    "Detector": "models.detector",
+    "Targets": "models.detector",
+    "list_models": "models.registry",
+    "train": "training.run",
+    "merge": "training.merge",
+    "ui": "training.ui",
+    "sweep": "experiments.sweep",
+    "report": "experiments.report",
+    "evaluate": "line.evaluate",
+    "predict": "line.predict",
+    "explain": "line.explain",
+    "export": "line.export",
+    "Inspector": "line.inspector",
+}
+__all__ = list(_API)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _API:
+        raise AttributeError(f"module 'woodlight' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"woodlight.{_API[name]}"), name)

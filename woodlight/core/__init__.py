@@ -1,0 +1,1 @@
+"""Settings, boxes, image decoding and the weights file. Imports nothing heavy."""

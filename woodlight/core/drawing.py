@@ -1,0 +1,53 @@
+"""Boxes drawn on images, and sheets of such pictures."""
+
+import functools
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from woodlight.core.detections import Detections
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc2f8f", "#6a3d9a", "#00a5c8", "#c1121f", "#8c6d00", "#555555", "#7cb518")
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont:
+    """Matplotlib's font, which has the accented, Greek and Cyrillic letters that Pillow's lacks."""
+    spec = importlib.util.find_spec("matplotlib")
+    assert spec and spec.origin
+    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", 11)
+
+
+def draw(pixels: np.ndarray, found: Detections, classes: Sequence[str], caption: str = "") -> np.ndarray:
+    """A copy with the boxes on it, and the caption on a strip above it."""
+    picture = Image.fromarray(pixels)
+    pen = ImageDraw.Draw(picture)
+    for box, label, score in zip(found.boxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True):
+        pen.rectangle((box[0] - 2, box[1] - 2, box[2] + 2, box[3] + 2), outline=colour(label), width=2)
+        text = classes[label] + (f" {score:.2f}" if score < 1 else "")
+        left = max(0, min(box[0] - 2, picture.width - pen.textlength(text, _font())))
+        corner = left, box[1] - 16 if box[1] >= 16 else min(box[3] + 2, picture.height - 14)
+        pen.rectangle(pen.textbbox(corner, text, _font()), fill=colour(label))
+        pen.text(corner, text, "white", _font())
+    if not caption:
+        return np.asarray(picture)
+    strip = Image.new("RGB", (picture.width, 18), "white")
+    ImageDraw.Draw(strip).text((2, 2), caption, "black", _font())
+    return np.concatenate([np.asarray(strip), np.asarray(picture)])
+
+
+def sheet(pictures: Sequence[np.ndarray], columns: int = 2) -> np.ndarray:
+    """Pictures in rows, on white."""
+    height, width = (max(picture.shape[axis] for picture in pictures) + 6 for axis in (0, 1))
+    page = np.full((-(-len(pictures) // columns) * height, columns * width, 3), 255, np.uint8)
+    for i, picture in enumerate(pictures):
+        top, left = i // columns * height, i % columns * width
+        page[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return page

@@ -1,0 +1,37 @@
+"""One labelled image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from woodlight.core.detections import Detections
+from woodlight.core.drawing import draw
+from woodlight.core.geometry import View
+from woodlight.core.images import ImageFile
+
+_PICTURE_WIDTH, _PICTURE_HEIGHT = 480, 360
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: Path
+    width: int
+    height: int
+    digest: str  # of the file's bytes
+    truth: Detections
+    board: str
+    split: str | None = None
+
+    def view(self, across: int) -> View:
+        return View.of(self.width, self.height, across)
+
+    def picture(
+        self, found: Detections, classes: list[str], caption: str, around: Detections | None = None
+    ) -> np.ndarray:
+        """A small picture with `found` drawn. Of a long board, the stretch at the first box of `around`."""
+        view = self.view(_PICTURE_WIDTH)
+        first = view.inward(self.truth if around is None else around).boxes[:1, 1].sum()
+        top = int(np.clip(first - 60, 0, max(0, view.height - _PICTURE_HEIGHT)))
+        pixels = view.pixels(ImageFile(self.path))[top : top + _PICTURE_HEIGHT]
+        return draw(pixels, view.inward(found).within(0, top, view.width, len(pixels)), classes, caption)

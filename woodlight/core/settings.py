@@ -1,0 +1,107 @@
+"""Every setting of a training run. docs/settings.md says what each one does."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from woodlight.core.errors import WoodlightError
+from woodlight.core.files import StrPath, find_yaml, read_yaml
+from woodlight.core.schema import Count, NonNegative, Positive, Schema, Share, layered
+
+Width = Annotated[int, Field(ge=32, le=4096)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class DataSettings(Schema):
+    path: str | None = None
+    classes: str | list[str] | None = None
+    keep: str | list[str] | None = None
+    rename: dict[str, str] = {}
+    unlabelled: Literal["skip", "clean"] = "skip"
+    board: str | None = None
+    split: Literal["given", "fresh"] = "given"
+    split_seed: Seed = 0
+    protocol: Literal["frames", "crops"] = "frames"
+    crops: Annotated[int, Field(ge=10)] = 680
+    width: Width | None = None
+    max_width: Width = 640
+    balance: Share = 0.0
+
+    @field_validator("board")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        return pattern
+
+
+class AugmentSettings(Schema):
+    mosaic: Share = 1.0
+    mosaic_until: Share = 0.9
+    focus: Share = 0.5
+    scale: Annotated[NonNegative, Field(le=3)] = 0.3
+    shift: Share = 0.1
+    flip_across: Share = 0.5
+    flip_along: Share = 0.5
+    brightness: Share = 0.3
+    saturation: Share = 0.4
+    tint: Share = 0.06
+    albumentations: list[dict[str, Any]] = []
+
+
+class TrainSettings(Schema):
+    epochs: Count = 100
+    epoch_steps: Count | None = None
+    batch: Count = 16
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    lr: Positive = 0.002
+    final_lr: Share = 0.02
+    warmup: Share = 0.05
+    momentum: Annotated[NonNegative, Field(lt=1)] = 0.9
+    weight_decay: NonNegative = 0.05
+    clip: NonNegative = 10.0
+    ema: Share = 0.05
+    validate_every: Count = 1
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: Literal["auto"] | bool = "auto"
+    pretrained: bool | str = False
+    weights: str | None = None
+
+
+class Settings(Schema):
+    name: str
+    seed: Seed = 0
+    devices: Count = 1
+    model: dict[str, Any]
+    data: DataSettings = DataSettings()
+    augment: AugmentSettings = AugmentSettings()
+    train: TrainSettings = TrainSettings()
+
+
+def load_settings(config: StrPath, *overrides: Mapping[str, Any]) -> Settings:
+    """The settings of a bundled model or a YAML file, with `overrides` laid over them in order."""
+    path = find_yaml(config, "configs", "model")
+    values = layered(read_yaml(path))
+    base = values.pop("extends", None)
+    inherited = read_yaml(find_yaml(str(base), "configs", "model")) if base else {}
+    values = layered(inherited, {"name": path.stem}, values, *overrides)
+    if not isinstance(values.get("model"), dict) or "architecture" not in values["model"]:
+        raise WoodlightError(f"{config}: needs 'model.architecture', or 'extends' with a bundled model's name")
+    return Settings.parse(values, config)
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The optional arguments that the caller did give, with paths as text."""
+    return {k: str(v) if hasattr(v, "__fspath__") else v for k, v in values.items() if v is not None}
+
+
+def data_settings(path: StrPath | None, *overrides: Mapping[str, Any] | None) -> DataSettings:
+    """For commands that read data but train nothing: only `data.` keys apply."""
+    values = layered(*filter(None, overrides), given({"data.path": path}))
+    if other := values.keys() - {"data"}:
+        raise WoodlightError(f"only 'data.' settings apply here, not '{min(other)}'")
+    return DataSettings.parse(values.get("data"), "data")

@@ -1,0 +1,103 @@
+"""A table of text, written as Markdown, CSV or LaTeX. Users' text stays text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from woodlight.core.files import write_text
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "Δ": r"$\Delta$",
+    "\n": " ",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` are for reading; `records` hold the same figures as plain numbers, for the CSV."""
+
+    name: str
+    title: str
+    caption: str
+    rows: list[dict[str, str]]
+    records: list[dict[str, Any]]
+
+    @property
+    def header(self) -> list[str]:
+        return _columns(self.rows)
+
+    @property
+    def cells(self) -> list[list[str]]:
+        return [[row.get(column, "") for column in self.header] for row in self.rows]
+
+    def _grid(self, lines: list[list[str]]) -> list[str]:
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines = [lines[0], ["-" * width for width in widths], *lines[1:]]
+        return ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
+
+    def __str__(self) -> str:
+        return "\n".join([self.title, "", *self._grid([self.header, *self.cells]), "", self.caption, ""])
+
+    def markdown(self) -> str:
+        grid = self._grid([[_markdown(cell) for cell in line] for line in [self.header, *self.cells]])
+        return "\n".join([f"### {_markdown(self.title)}", "", *grid, "", _markdown(self.caption), ""])
+
+    def latex(self) -> str:
+        head, *body = (" & ".join(map(_latex, line)) + r" \\" for line in [self.header, *self.cells])
+        lines = [
+            r"% Needs \usepackage{booktabs,graphicx}",
+            r"\begin{table*}",
+            rf"\caption{{{_latex(self.title)}. {_latex(self.caption)}}}",
+            rf"\resizebox{{\linewidth}}{{!}}{{\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
+            *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+            r"\end{tabular}}",
+            r"\end{table*}",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / f"{self.name}.md", self.markdown())
+        write_text(folder / f"{self.name}.tex", self.latex())
+        columns = _columns(self.records)
+        write_text(
+            folder / f"{self.name}.csv", csv_text([columns, *([r.get(c) for c in columns] for r in self.records)])
+        )
+
+
+def _columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Every key, in the order of the fullest row."""
+    return list(dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row))
+
+
+def _latex(text: str) -> str:
+    return text.translate(str.maketrans(_LATEX))
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*|<>&$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\(", lambda m: "\\" + m[0], " ".join(text.split()))
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+
+    def cell(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    return text.getvalue()
