@@ -1,0 +1,1 @@
+"""Labelled folders to batches."""

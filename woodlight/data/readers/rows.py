@@ -1,0 +1,46 @@
+"""Label files with a box per line, as programs, people and spreadsheets write them."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from woodlight.core.files import read_text
+from woodlight.data.readers.listing import BadLine
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_LARGEST_FRACTION = 1.5
+
+
+def _fields(line: str) -> list[str]:
+    fields = [field.strip("\"',") for field in re.split(r'[\s;|]+|",|,"', line)]
+    # A field with a point and a comma, or with two commas, is several fields that commas separate.
+    listed = any(field.count(",") > 1 or ("," in field and "." in field) for field in fields)
+    return [part for field in fields for part in (field.split(",") if listed else [field]) if part]
+
+
+def rows(path: Path) -> Iterator[tuple[int, str, list[float]]]:
+    """Each row's line number, its class as written, and its fractions. Titles above the first row are skipped."""
+    title = 0
+    started = False
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        fields = _fields(line.partition(" #")[0])
+        if not fields or fields[0].startswith("#"):
+            continue
+        numeric = [bool(_NUMBER.fullmatch(field)) for field in fields]
+        if not started and not numeric[0] and sum(numeric) < 2:
+            title = title or number
+            continue
+        started = True
+        first = 1 if numeric[0] else max(1, len(fields) - 4)
+        if len(fields) < 5 or not all(numeric[first:]):
+            raise BadLine(number, f"needs a class and four numbers, not '{line.strip()[:60]}'")
+        if numeric[0] and len(fields) > 5 and "." not in line and not re.search(r"[\s;|]", line.strip()):
+            raise BadLine(number, "commas separate both the values and their decimals; separate values with spaces")
+        values = [float(field.replace(",", ".")) for field in fields[first:]]
+        if max(map(abs, values[:4] if len(values) == 5 else values)) > _LARGEST_FRACTION:
+            raise BadLine(
+                number, f"coordinates must be fractions of the image, from 0 to 1, not {max(values, key=abs):g}"
+            )
+        yield number, " ".join(fields[:first]), values
+    if title and not started:
+        raise BadLine(title, "holds text but no boxes; for clean wood, leave the file empty")
