@@ -1,0 +1,2 @@
+model: {architecture: yolo-tiny}
+train: {lr: 0.001}

@@ -1,0 +1,1 @@
+model: {architecture: yolov8, scale: n}

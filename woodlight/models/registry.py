@@ -1,0 +1,77 @@
+"""Architecture names to detectors. `module:Class` names one of the user's own."""
+
+import inspect
+import os
+import pkgutil
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic
+import torch
+
+from woodlight.core.classes import PAPER
+from woodlight.core.errors import WoodlightError, one_line, unknown
+from woodlight.core.files import bundled
+from woodlight.core.schema import Schema
+from woodlight.core.settings import load_settings
+from woodlight.models.detector import Detector
+
+ARCHITECTURES = {
+    "yolov8": "woodlight.models.yolo.v8:YoloV8",
+    "yolov5": "woodlight.models.yolo.v5:YoloV5",
+    "yolov7": "woodlight.models.yolo.v7:YoloV7",
+    "yolov9": "woodlight.models.yolo.v9:YoloV9",
+    "yolox": "woodlight.models.yolo.x:YoloX",
+    "yolo-tiny": "woodlight.models.yolo.tiny:YoloTiny",
+    "ssd-vgg16": "woodlight.models.ssd.vgg:SsdVgg16",
+    "densenet-ssd": "woodlight.models.ssd.densenet:DenseNetSsd",
+    "faster-rcnn": "woodlight.models.regions.faster_rcnn:FasterRcnn",
+    "morphology-resnet152": "woodlight.models.regions.morphology:MorphologyResNet",
+}
+
+
+def detector_class(architecture: str) -> type[Detector]:
+    if ":" not in architecture:
+        if architecture not in ARCHITECTURES:
+            raise unknown("architecture", architecture, ARCHITECTURES)
+        return pkgutil.resolve_name(ARCHITECTURES[architecture])
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        found = pkgutil.resolve_name(architecture)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise WoodlightError(f"cannot import {architecture} from {os.getcwd()}: {one_line(error)}") from error
+    if not (isinstance(found, type) and issubclass(found, Detector)):
+        raise WoodlightError(f"{architecture} must be a subclass of woodlight.Detector")
+    return found
+
+
+def resolve(model: Mapping[str, Any]) -> dict[str, Any]:
+    """The `model` settings, checked against the detector's keywords and with their defaults filled in."""
+    options = dict(model)
+    architecture = str(options.pop("architecture"))
+    architecture = architecture if ":" in architecture else architecture.lower()
+    keywords = list(inspect.signature(detector_class(architecture), eval_str=True).parameters.values())[1:]
+    fields: dict[str, Any] = {
+        k.name: (Any if k.annotation is k.empty else k.annotation, ... if k.default is k.empty else k.default)
+        for k in keywords
+        if k.kind not in (k.VAR_KEYWORD, k.VAR_POSITIONAL)
+    }
+    schema = pydantic.create_model("Options", __base__=Schema, **fields)
+    return {"architecture": architecture, **schema.parse(options, f"model {architecture}").model_dump(mode="json")}
+
+
+def build(model: Mapping[str, Any], classes: int) -> Detector:
+    """A detector with random weights."""
+    options = resolve(model)
+    detector = detector_class(options.pop("architecture"))(classes, **options)  # type: ignore[call-arg]
+    return detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def list_models(classes: int = len(PAPER)) -> list[dict[str, Any]]:
+    """Each bundled model, with its deployed parameters at this number of classes."""
+    return [
+        {"name": name, "parameters": build(load_settings(name).model, classes).deployed_parameters()}
+        for name in bundled("configs")
+    ]

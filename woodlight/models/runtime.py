@@ -1,0 +1,71 @@
+"""A trained detector as a function on arrays, and its state to and from arrays."""
+
+import copy
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from woodlight.core.errors import WoodlightError
+from woodlight.core.weights import Card
+from woodlight.models.detector import Detector
+from woodlight.models.registry import ARCHITECTURES, build
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def restore(card: Card, tensors: Mapping[str, np.ndarray], trust: str | None = None) -> Detector:
+    """The detector of a weights file. A file alone never makes woodlight import anything: `trust` must name it."""
+    architecture = card.model.get("architecture")
+    if architecture not in ARCHITECTURES and architecture != trust:
+        raise WoodlightError(f"these weights are for {architecture}; to import that class, add --trust {architecture}")
+    detector = build(card.model, len(card.classes))
+    try:
+        detector.load_state_dict({name: torch.from_numpy(tensor) for name, tensor in tensors.items()})
+    except RuntimeError:
+        raise WoodlightError(f"the tensors in these weights do not fit {architecture}") from None
+    return detector.eval()
+
+
+class Deployed(nn.Module):
+    """A copy for inference, with batch norm folded in, that takes uint8 (images, height, width, 3)."""
+
+    def __init__(self, detector: Detector) -> None:
+        super().__init__()
+        self.detector = copy.deepcopy(detector).eval()
+        for module in list(self.detector.modules()):
+            if callable(fuse := getattr(module, "fuse", None)):
+                fuse()
+        self.eval().requires_grad_(False)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        return self.detector(pixels.float().permute(0, 3, 1, 2) / 255)
+
+
+class TorchNetwork:
+    """Full precision, so that a score is the same on every machine."""
+
+    def __init__(self, detector: Detector, device: torch.device | None = None) -> None:
+        self.device = device or default_device()
+        self.module = Deployed(detector).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        boxes, scores = self.module(torch.from_numpy(pixels).to(self.device))
+        return boxes.cpu().numpy(), scores.cpu().numpy()
+
+    def flops(self, pixels: np.ndarray) -> int:
+        """Multiplications and additions counted apart, as the papers' tools do."""
+        with FlopCounterMode(display=False) as counter:
+            self(pixels)
+        return counter.get_total_flops()
+
+    @property
+    def hardware(self) -> str:
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_name(self.device)
+        return f"{torch.get_num_threads()} CPU thread{'s' * (torch.get_num_threads() > 1)}"

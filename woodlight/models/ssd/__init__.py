@@ -1,0 +1,1 @@
+"""Single-shot detectors on default boxes."""
