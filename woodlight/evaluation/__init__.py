@@ -1,0 +1,1 @@
+"""Predictions and truth to numbers and plots."""

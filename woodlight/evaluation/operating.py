@@ -1,0 +1,50 @@
+"""What an operator sees at one threshold: the mill's two figures, and the confusion matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from woodlight.core.detections import SCORING_FLOOR, Detections, one_per_defect
+from woodlight.evaluation.matching import match
+from woodlight.evaluation.scored import Scored
+
+FOUND_IOU = 0.3
+
+
+@dataclass(frozen=True)
+class MillFigures:
+    defects_found: float
+    false_alarms: float | None  # the share of clean images with a detection; None where there is no clean image
+
+
+def choose_threshold(validation: Scored) -> float:
+    """The threshold with the best F1 for finding defects of any class."""
+    seen = [one_per_defect(found, SCORING_FLOOR) for found in validation.found]
+    hit = np.concatenate([match(f, t, FOUND_IOU, False) >= 0 for f, t in zip(seen, validation.truth, strict=True)])
+    if not hit.any():
+        return 0.25
+    scores = Detections.joined(seen).scores
+    order = np.argsort(-scores, kind="stable")
+    f1 = hit[order].cumsum() / (np.arange(1, len(order) + 1) + sum(map(len, validation.truth)))
+    return float(scores[order[f1.argmax()]])
+
+
+def mill_figures(scored: Scored, threshold: float) -> MillFigures:
+    images = [
+        (one_per_defect(found, threshold), truth) for found, truth in zip(scored.found, scored.truth, strict=True)
+    ]
+    hits = sum(int((match(seen, truth, FOUND_IOU, False) >= 0).sum()) for seen, truth in images)
+    alarms = [len(seen) > 0 for seen, truth in images if not len(truth)]
+    return MillFigures(hits / sum(map(len, scored.truth)), float(np.mean(alarms)) if alarms else None)
+
+
+def confusion(scored: Scored, threshold: float) -> np.ndarray:
+    """Counts by labelled class (rows) and predicted class (columns) at IoU 0.5. Background comes last in both."""
+    background = len(scored.classes)
+    counts = np.zeros((background + 1, background + 1), int)
+    for found, truth in zip(scored.found, scored.truth, strict=True):
+        seen = one_per_defect(found, threshold)
+        taken = match(seen, truth, 0.5, False)
+        np.add.at(counts, (np.append(truth.labels, background)[taken], seen.labels), 1)
+        np.add.at(counts[:, background], np.delete(truth.labels, taken[taken >= 0]), 1)
+    return counts

@@ -1,0 +1,1 @@
+"""Trained models at work: runtimes, whole boards and the cut plan."""

@@ -1,0 +1,1 @@
+"""One tracked training run of any detector."""

@@ -1,0 +1,87 @@
+"""A run before it starts: checked settings, its data, and the key that identifies its result."""
+
+import functools
+import inspect
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import woodlight
+from woodlight.core.files import PACKAGE, digest, existing
+from woodlight.core.schema import flattened
+from woodlight.core.settings import DataSettings, Settings
+from woodlight.core.weights import read_card
+from woodlight.data.dataset import Dataset
+from woodlight.data.preparation import prepare_dataset
+from woodlight.models.registry import ARCHITECTURES, detector_class, resolve
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    dataset: Dataset
+    data_hash: str
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that the result depends on. Files count by their content, wherever they lie."""
+        values = flattened(self.settings.model_dump(mode="json"))
+        del values["name"], values["data.path"]
+        values["data"] = self.data_hash
+        for setting in ("train.weights", "train.pretrained"):
+            if isinstance(values[setting], str):
+                values[setting] = digest(existing(values[setting]).read_bytes())
+        if (architecture := values["model.architecture"]) not in ARCHITECTURES:
+            values["model code"] = digest(Path(inspect.getfile(detector_class(architecture))).read_bytes())
+        return values
+
+    @property
+    def key(self) -> str:
+        return digest(self.identity)
+
+
+class Planner:
+    """Turns settings into jobs, and reads each data set once."""
+
+    def __init__(self) -> None:
+        self._datasets: dict[str, tuple[Dataset, str]] = {}
+
+    def job(self, settings: Settings) -> Job:
+        settings = settings.model_copy(update={"model": resolve(settings.model)})
+        _check(settings)
+        if settings.train.weights and not settings.data.width:
+            width = read_card(existing(settings.train.weights)).width
+            settings = settings.model_copy(update={"data": settings.data.model_copy(update={"width": width})})
+        return Job(settings, *self._dataset(settings.data))
+
+    def _dataset(self, settings: DataSettings) -> tuple[Dataset, str]:
+        key = settings.model_dump_json(exclude={"balance"})
+        if key not in self._datasets:
+            dataset = prepare_dataset(settings)
+            self._datasets[key] = dataset, dataset.digest()
+        return self._datasets[key]
+
+
+def _check(settings: Settings) -> None:
+    """What would otherwise fail only once training has begun."""
+    if settings.augment.albumentations:
+        from woodlight.data.transforms import Transform
+
+        Transform(settings.augment.albumentations)
+    if isinstance(settings.train.pretrained, str):
+        existing(settings.train.pretrained)
+
+
+@functools.cache
+def code_version() -> str:
+    """The release, a hash of the source, and the commit where woodlight runs from a checkout."""
+    version = (
+        f"{woodlight.__version__}+{digest([file.read_text('utf-8') for file in sorted(PACKAGE.rglob('*.py'))])[:8]}"
+    )
+    if (PACKAGE.parent / ".git").exists():
+        described = subprocess.run(
+            ["git", "describe", "--always", "--dirty"], cwd=PACKAGE, capture_output=True, text=True
+        )
+        version += f" {described.stdout.strip()}"
+    return version.strip()

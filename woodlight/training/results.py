@@ -1,0 +1,113 @@
+"""What a run leaves behind: its weights, predictions, figures and summary."""
+
+import json
+import timeit
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from woodlight.core.drawing import sheet
+from woodlight.core.files import to_yaml
+from woodlight.core.images import ImageFile, write_image
+from woodlight.core.sample import Sample
+from woodlight.core.tables import csv_text
+from woodlight.core.weights import SEEN_DIGITS, Card, save_weights
+from woodlight.evaluation import pictures, plots
+from woodlight.evaluation.matching import RECALLS, Matches
+from woodlight.evaluation.metrics import mean_average_precision
+from woodlight.evaluation.operating import choose_threshold, confusion, mill_figures
+from woodlight.evaluation.scanner import Scanner
+from woodlight.evaluation.scored import Scored
+from woodlight.models.detector import Detector
+from woodlight.models.gradcam import grad_cam
+from woodlight.models.runtime import TorchNetwork
+from woodlight.training.job import Job
+
+
+def write_results(
+    folder: Path, job: Job, detector: Detector, size: tuple[int, int], outcome: dict[str, Any], test: bool
+) -> dict[str, Any]:
+    """Score the best epoch from the image files, as `evaluate` does. The test split is read only if `test`."""
+    data, settings = job.dataset, job.settings
+    card = Card(
+        settings.model,
+        data.classes,
+        *size,
+        any_size=detector.any_size,
+        data=data.name,
+        rename=settings.data.rename,
+        only_own_classes=bool(settings.data.keep) or settings.data.protocol == "crops",
+        seen=sorted({sample.digest[:SEEN_DIGITS] for sample in data.samples if sample.split != "test"}),
+    )
+    network = TorchNetwork(detector)
+    scanner = Scanner(network, card)
+    scored = {split: Scored.of(scanner, data.part(split), data.classes) for split in ("val", "test")[: 1 + test]}
+    card = replace(card, threshold=choose_threshold(scored["val"]))
+    save_weights(folder / "model.safetensors", {k: v.cpu().numpy() for k, v in detector.state_dict().items()}, card)
+
+    frame = _frame(data.part("val")[0], card)
+    summary: dict[str, Any] = {
+        "data": data.name,
+        "size": size,
+        "best_epoch": outcome["best_epoch"],
+        "threshold": card.threshold,
+        "parameters": detector.deployed_parameters(),
+        "gflops": network.flops(frame[None]) / 1e9,
+        "milliseconds": 1000
+        * min(timeit.repeat(lambda: list(scanner.scan([frame], len(frame), card.threshold)), number=1, repeat=7)),
+        "hardware": network.hardware,
+        "imagenet": bool(settings.train.pretrained) if detector.imagenet else None,
+        "history": outcome["history"],
+    }
+    for split, result in scored.items():
+        result.save(folder / f"{split}.npz")
+        metrics = mean_average_precision(result.found, result.truth, data.classes)
+        counts = confusion(result, card.threshold).tolist()
+        summary[split] = {**asdict(metrics), **asdict(mill_figures(result, card.threshold)), "confusion": counts}
+
+    (folder / "summary.json").write_text(json.dumps(summary, indent=1))
+    (folder / "settings.yaml").write_text(to_yaml(settings.model_dump(mode="json")), "utf-8")
+    rows = [("file", "board", "split"), *((str(s.path), s.board, s.split) for s in data.samples)]
+    (folder / "split.csv").write_text(csv_text(rows), "utf-8")
+    if test:
+        _write_figures(folder / "figures", job, detector, card, scored["test"], summary)
+    return summary
+
+
+def _frame(sample: Sample, card: Card) -> np.ndarray:
+    """A frame's length of an image at the network's scale, from near its first defect."""
+    view = sample.view(card.width)
+    top = int(np.clip(view.inward(sample.truth).boxes[:1, 1].sum() - 16, 0, max(0, view.height - card.height)))
+    return view.pixels(ImageFile(sample.path))[top : top + card.height]
+
+
+def _write_figures(
+    folder: Path, job: Job, detector: Detector, card: Card, test: Scored, summary: dict[str, Any]
+) -> None:
+    samples, classes, history = job.dataset.part("test"), card.classes, summary["history"]
+    where = f"{job.settings.name} on {card.data}"
+    curves = {n: (RECALLS, c) for n, c in zip(classes, Matches(test).curves(), strict=True) if not np.isnan(c).any()}
+    epochs = range(1, len(history) + 1)
+    losses = {name: (epochs, [epoch[name] for epoch in history]) for name in history[0] if name.startswith("loss")}
+    charts = {
+        "precision_recall": plots.lines(f"Precision and recall: {where}", "Recall", "Precision", curves),
+        "losses": plots.lines(f"Training loss: {where}", "Epoch", "Loss", losses),
+        "confusion": plots.confusion_matrix(f"Confusion: {where}", np.array(summary["test"]["confusion"]), classes),
+    }
+    folder.mkdir()
+    for name, png in charts.items():
+        (folder / f"{name}.png").write_bytes(png)
+
+    sheets = {
+        "detections": pictures.side_by_side(samples, test, card.threshold),
+        "worst": pictures.worst(samples, test, card.threshold),
+    }
+    if detector.explained_layer() is not None:
+        frames = {label: _frame(samples[row], card) for label, row in pictures.examples(samples).items()}
+        heat = [pictures.heat_picture(f, grad_cam(detector, f, [n])[0], classes[n]) for n, f in frames.items()]
+        sheets["grad_cam"] = sheet(heat)
+    for name, pixels in sheets.items():
+        if pixels is not None:
+            write_image(folder / f"{name}.jpg", pixels)
