@@ -11,7 +11,7 @@ SCORING_FLOOR = 0.001
 MAX_DETECTIONS = 100
 _MAX_CANDIDATES = 1000
 _SAME_CLASS_IOU = 0.6
-_SAME_DEFECT_IOU = 0.4
+SAME_DEFECT_IOU = 0.4
 
 
 def area(boxes: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ def select(boxes: np.ndarray, scores: np.ndarray, floor: float, frames: int = 1)
     return _suppress(found, found.labels, _SAME_CLASS_IOU)[: MAX_DETECTIONS * frames]
 
 
-def one_per_defect(found: Detections, threshold: float | np.ndarray) -> Detections:
-    """What an operator sees: boxes that reach the threshold (one, or one per class), with one class each."""
-    found = found[found.scores >= (threshold[found.labels] if isinstance(threshold, np.ndarray) else threshold)]
-    return _suppress(found, np.zeros(len(found)), _SAME_DEFECT_IOU)
+def one_per_defect(found: Detections, threshold: float) -> Detections:
+    """What an operator sees: boxes that reach the threshold, with one class each."""
+    found = found[found.scores >= threshold]
+    return _suppress(found, np.zeros(len(found)), SAME_DEFECT_IOU)

@@ -24,20 +24,20 @@ log.setLevel(logging.INFO)
 log.propagate = False
 
 
-def progress(items: Iterable[T] | None, what: str, total: float | None = None, **options: Any) -> "tqdm[T]":
+def progress(items: Iterable[Any] | None, what: str, total: float | None = None, **options: Any) -> "tqdm[Any]":
     """A bar with the time left, once a step has taken a while. Into a file it writes seldom."""
     pause = 0.5 if sys.stderr.isatty() else 20
     quiet = not log.isEnabledFor(logging.INFO)
     return tqdm(items, what, total, leave=False, delay=pause, mininterval=pause, disable=quiet, **options)  # type: ignore[arg-type]
 
 
-def ahead(work: Callable[[T], R], items: Iterable[T], threads: int = 1) -> Iterator[R]:
-    """`map`, with the next few results made while the caller uses this one. Memory stays bounded."""
+def ahead(work: Callable[[T], R], items: Iterable[T], threads: int = 1, depth: int = 2) -> Iterator[R]:
+    """`map`, with `depth` results per thread made while the caller uses this one. Memory stays bounded."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[R]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 2 * threads:
+            if len(pending) > depth * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

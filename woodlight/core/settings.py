@@ -27,7 +27,7 @@ class DataSettings(Schema):
     crops: Annotated[int, Field(ge=10)] = 680
     width: Width | None = None
     max_width: Width = 640
-    balance: Share = 0.0
+    balance: Share = 0.5
 
     @field_validator("board")
     @classmethod
@@ -42,7 +42,7 @@ class DataSettings(Schema):
 class AugmentSettings(Schema):
     mosaic: Share = 1.0
     mosaic_until: Share = 0.9
-    focus: Share = 0.5
+    focus: Share = 0.8
     scale: Annotated[NonNegative, Field(le=3)] = 0.3
     shift: Share = 0.1
     flip_across: Share = 0.5

@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import shutil
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +53,16 @@ class Table:
         return ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
 
     def __str__(self) -> str:
-        return "\n".join([self.title, "", *self._grid([self.header, *self.cells]), "", self.caption, ""])
+        """For a terminal: the columns that do not fit go on in another block."""
+        room = shutil.get_terminal_size((120, 0)).columns
+        first, *others = zip(self.header, *self.cells, strict=True)
+        blocks = [[first]]
+        for column in others:
+            if sum(max(map(len, cells)) + 3 for cells in [*blocks[-1], column]) >= room and blocks[-1][1:]:
+                blocks.append([first])
+            blocks[-1].append(column)
+        grids = ("\n".join(self._grid(list(map(list, zip(*block, strict=True))))) for block in blocks)
+        return "\n\n".join([self.title, *grids, textwrap.fill(self.caption, room)]) + "\n"
 
     def markdown(self) -> str:
         grid = self._grid([[_markdown(cell) for cell in line] for line in [self.header, *self.cells]])
@@ -70,13 +81,16 @@ class Table:
         ]
         return "\n".join(lines) + "\n"
 
-    def write(self, folder: Path) -> None:
-        write_text(folder / f"{self.name}.md", self.markdown())
-        write_text(folder / f"{self.name}.tex", self.latex())
+    def write(self, folder: Path) -> list[Path]:
         columns = _columns(self.records)
-        write_text(
-            folder / f"{self.name}.csv", csv_text([columns, *([r.get(c) for c in columns] for r in self.records)])
-        )
+        numbers = csv_text([columns, *([record.get(column) for column in columns] for record in self.records)])
+        files = {
+            folder / f"{self.name}.{kind}": text
+            for kind, text in {"md": self.markdown(), "tex": self.latex(), "csv": numbers}.items()
+        }
+        for path, text in files.items():
+            write_text(path, text)
+        return list(files)
 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from woodlight.core.errors import WoodlightError
-from woodlight.core.files import PACKAGE, atomic, check_format
+from woodlight.core.files import PACKAGE, StrPath, atomic, check_format, existing
 
 FORMAT = 1
 SHIPPED = PACKAGE / "weights" / "woodlight.safetensors"
@@ -27,7 +27,8 @@ class Card:
     width: int
     height: int
     threshold: float = 0.25
-    any_size: bool = True
+    any_size: bool = False
+    static: bool = False
     data: str = ""
     rename: dict[str, str] = field(default_factory=dict)
     only_own_classes: bool = False
@@ -45,6 +46,10 @@ class Card:
             return cls(**values)
         except (ValueError, TypeError, KeyError):
             raise WoodlightError(f"{source}: was not written by woodlight") from None
+
+
+def find_weights(given: StrPath | None) -> Path:
+    return existing(SHIPPED if given is None or str(given) == "shipped" else given)
 
 
 def save_weights(path: Path, tensors: dict[str, np.ndarray], card: Card) -> None:

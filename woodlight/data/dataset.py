@@ -47,10 +47,11 @@ class Dataset:
         rows = [np.bincount(sample.truth.labels, minlength=len(self.classes)) for sample in samples]
         return np.array(rows, np.int64).reshape(len(samples), len(self.classes))
 
-    def digest(self) -> str:
+    def digest(self, split: str | None = None) -> str:
         """A hash of the pixels, labels, boards and splits. It does not depend on where the folder lies."""
         rows = [
-            (s.digest, s.board, s.split, s.truth.labels.tolist(), s.truth.boxes.round(2).tolist()) for s in self.samples
+            (s.digest, s.board, s.split, s.truth.labels.tolist(), s.truth.boxes.round(2).tolist())
+            for s in (self.part(split) if split else self.samples)
         ]
         return digest([self.classes, rows])
 

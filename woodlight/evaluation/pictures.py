@@ -51,8 +51,13 @@ def worst(samples: Sequence[Sample], scored: Scored, threshold: float) -> np.nda
     return sheet(pictures) if pictures else None
 
 
-def heat_picture(pixels: np.ndarray, heat: np.ndarray, caption: str) -> np.ndarray:
+def heat_picture(pixels: np.ndarray, heat: np.ndarray, score: float, name: str) -> np.ndarray:
     colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
     opacity = 0.25 + 0.35 * heat[..., None]
     blended = ((1 - opacity) * pixels + opacity * colours).astype(np.uint8)
-    return draw(resize(blended, 480, max(1, len(pixels) * 480 // pixels.shape[1])), Detections.of(), [], caption)
+    return draw(
+        resize(blended, 480, max(1, len(pixels) * 480 // pixels.shape[1])),
+        Detections.of(),
+        [],
+        f"{name}: highest score {score:.2f}",
+    )

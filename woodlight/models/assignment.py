@@ -15,7 +15,7 @@ class Assigned(NamedTuple):
     """For each candidate, its labelled box. `boxes` and `labels` mean nothing where `positive` is false."""
 
     positive: Tensor
-    index: Tensor
+    owner: Tensor
     boxes: Tensor
     labels: Tensor
 

@@ -13,8 +13,8 @@ from woodlight.models.detector import Detector, padded
 _CANDIDATES = 10
 
 
-def grad_cam(detector: Detector, pixels: np.ndarray, labels: Iterable[int]) -> list[np.ndarray]:
-    """A map from 0 to 1 per label, for the sum of its ten highest scores, over every level that the head sees."""
+def grad_cam(detector: Detector, pixels: np.ndarray, labels: Iterable[int]) -> list[tuple[np.ndarray, float]]:
+    """Per label, a map from 0 to 1 for the sum of its ten highest scores, and the highest of those."""
     layer = detector.explained_layer()
     if layer is None:
         raise WoodlightError(f"{type(detector).__name__} has no feature maps over the image, so it has no Grad-CAM")
@@ -49,5 +49,5 @@ def grad_cam(detector: Detector, pixels: np.ndarray, labels: Iterable[int]) -> l
                 heat += F.interpolate(weighted * weighted.numel(), image.shape[2:], mode="bilinear")[
                     0, 0, :height, :width
                 ]
-            results.append((heat / heat.max().clamp(min=1e-12)).cpu().numpy())
+            results.append(((heat / heat.max().clamp(min=1e-12)).cpu().numpy(), scores[:, label].max().item()))
     return results

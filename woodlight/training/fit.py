@@ -80,7 +80,7 @@ class Progress(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         steps = int(trainer.num_training_batches * (trainer.max_epochs or 0))
         self.bar = progress(None, self.name, steps, initial=trainer.global_step, unit="step")
-        self.bar.disable |= not trainer.is_global_zero
+        self.bar.disable = self.bar.disable or not trainer.is_global_zero
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.bar.update()

@@ -11,7 +11,7 @@ import woodlight
 from woodlight.core.files import PACKAGE, digest, existing
 from woodlight.core.schema import flattened
 from woodlight.core.settings import DataSettings, Settings
-from woodlight.core.weights import read_card
+from woodlight.core.weights import find_weights, read_card
 from woodlight.data.dataset import Dataset
 from woodlight.data.preparation import prepare_dataset
 from woodlight.models.registry import ARCHITECTURES, detector_class, resolve
@@ -36,9 +36,9 @@ class Job:
             values["model code"] = digest(Path(inspect.getfile(detector_class(architecture))).read_bytes())
         return values
 
-    @property
-    def key(self) -> str:
-        return digest(self.identity)
+    def run_key(self, test: bool = True) -> str:
+        """A run that never read the test split cannot stand in for one that did."""
+        return digest(self.identity) + ("" if test else "-val")
 
 
 class Planner:
@@ -50,9 +50,12 @@ class Planner:
     def job(self, settings: Settings) -> Job:
         settings = settings.model_copy(update={"model": resolve(settings.model)})
         _check(settings)
-        if settings.train.weights and not settings.data.width:
-            width = read_card(existing(settings.train.weights)).width
-            settings = settings.model_copy(update={"data": settings.data.model_copy(update={"width": width})})
+        if settings.train.weights:
+            path = find_weights(settings.train.weights)
+            width = read_card(path).width
+            data = settings.data.model_copy(update={"width": settings.data.width or width})
+            train = settings.train.model_copy(update={"weights": str(path)})
+            settings = settings.model_copy(update={"data": data, "train": train})
         return Job(settings, *self._dataset(settings.data))
 
     def _dataset(self, settings: DataSettings) -> tuple[Dataset, str]:

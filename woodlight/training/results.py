@@ -36,6 +36,7 @@ def write_results(
         data.classes,
         *size,
         any_size=detector.any_size,
+        static=detector.static,
         data=data.name,
         rename=settings.data.rename,
         only_own_classes=bool(settings.data.keep) or settings.data.protocol == "crops",
@@ -106,7 +107,7 @@ def _write_figures(
     }
     if detector.explained_layer() is not None:
         frames = {label: _frame(samples[row], card) for label, row in pictures.examples(samples).items()}
-        heat = [pictures.heat_picture(f, grad_cam(detector, f, [n])[0], classes[n]) for n, f in frames.items()]
+        heat = [pictures.heat_picture(f, *grad_cam(detector, f, [n])[0], classes[n]) for n, f in frames.items()]
         sheets["grad_cam"] = sheet(heat)
     for name, pixels in sheets.items():
         if pixels is not None:

@@ -12,11 +12,10 @@ from typing import Any
 import filelock
 
 from woodlight.core.errors import WoodlightError, one_line
-from woodlight.core.files import StrPath, atomic, digest, existing
+from woodlight.core.files import StrPath, atomic, digest
 from woodlight.core.progress import log
 from woodlight.core.schema import flattened
 from woodlight.core.settings import given, load_settings
-from woodlight.core.weights import read_card
 from woodlight.data.datamodule import data_module
 from woodlight.training.checkpoint import read_checkpoint
 from woodlight.training.fit import Cluster, Pruner, Recorder, check_devices, fit
@@ -60,8 +59,6 @@ def train(
         model, settings or {}, given({**arguments, "devices": cluster.ranks if cluster else devices})
     )
     check_devices(chosen.devices // (cluster.nodes if cluster else 1))
-    if chosen.train.weights:
-        read_card(existing(chosen.train.weights))
     job = Planner().job(chosen)
     folder = Path(out or Path("results") / re.sub(r"[^\w.-]+", "_", chosen.name)).absolute()
     folder.mkdir(parents=True, exist_ok=True)
@@ -128,7 +125,7 @@ def _fit(job: Job, recorder: Recorder, cluster: Cluster | None) -> tuple[Detecto
 
 def _open_run(job: Job, store: Store, checkpoint: Path, tags: dict[str, str], test: bool) -> str:
     """The interrupted MLflow run that this job continues, or a new one."""
-    key, saved = job.key if test else f"{job.key}-val", None
+    key, saved = job.run_key(test), None
     if checkpoint.exists():
         saved = read_checkpoint(checkpoint)
         was, now = saved["identity"], job.identity

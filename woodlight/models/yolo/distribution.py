@@ -83,9 +83,9 @@ def task_aligned(boxes: Tensor, scores: Tensor, grid: Grid, targets: Targets) ->
 
     def own(values: Tensor) -> tuple[Tensor, Tensor]:
         """Each candidate's value for its box, and the highest among that box's candidates."""
-        value = values.gather(1, assigned.index[:, None])[:, 0] * assigned.positive
-        highest = value.new_zeros(targets.labels.shape).scatter_reduce(1, assigned.index, value, "amax")
-        return value, highest.gather(1, assigned.index)
+        value = values.gather(1, assigned.owner[:, None])[:, 0] * assigned.positive
+        highest = value.new_zeros(targets.labels.shape).scatter_reduce(1, assigned.owner, value, "amax")
+        return value, highest.gather(1, assigned.owner)
 
     aligned, best_aligned = own(alignment)
     return assigned, aligned / best_aligned.clamp(min=1e-30) * own(overlaps)[1]

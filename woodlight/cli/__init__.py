@@ -1,0 +1,25 @@
+"""Thin commands over the Python API. Each imports what it needs, so that `--help` answers at once."""
+
+import os
+import sys
+
+from woodlight.core.errors import WoodlightError, one_line
+
+
+def main() -> None:
+    from woodlight.cli import data, lab, line
+    from woodlight.cli.options import group
+
+    app = group("Find defects on sawn wood: train and compare detectors, and inspect whole boards.")
+    for command in (lab.train, line.evaluate, line.predict, line.explain, lab.sweep, lab.report, lab.ui, lab.merge):
+        app.command()(command)
+    for other in (lab.models, line.inspect, line.export):
+        app.command()(other)
+    app.add_typer(data.app, name="data")
+    try:
+        app(prog_name="woodlight")
+    except Exception as error:
+        outside = type(error).__module__.partition(".")[0] in ("mlflow", "optuna", "sqlalchemy", "sqlite3")
+        if os.environ.get("WOODLIGHT_DEBUG") or not (outside or isinstance(error, WoodlightError | OSError)):
+            raise
+        sys.exit(f"error: {one_line(error)}")

@@ -1,0 +1,118 @@
+"""Commands that use trained weights."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import woodlight
+from woodlight.cli.options import Classes, Json, Set, Trust, Weights, print_json, settings
+from woodlight.core.errors import WoodlightError
+
+Conf = Annotated[float | None, Option(min=0, max=1, help="The lowest score kept. Default: the weights' own.")]
+
+
+def evaluate(
+    data: Annotated[Path | None, Option(help="Labelled images. Default: the synthetic boards.")] = None,
+    weights: Weights = None,
+    split: Annotated[str, Option(help="train, val, test or all.")] = "test",
+    predictions: Annotated[Path | None, Option(help="Write the boxes that were scored to this file.")] = None,
+    classes: Classes = None,
+    changes: Set = None,
+    trust: Trust = None,
+    as_json: Json = False,
+) -> None:
+    """Score weights on labelled images."""
+    result = woodlight.evaluate(data, weights, split, predictions, settings=settings(changes, classes), trust=trust)
+    if as_json:
+        print_json(result)
+        return
+    print(f"{result['data']}: {result['images']:,} images")
+    figures = {
+        "mAP50": result["map50"],
+        "mAP50-95": result["map50_95"],
+        **{f"AP50 {k}": v for k, v in result["ap50"].items()},
+    }
+    figures |= {"Defects found": result["defects_found"], "Clean images alarmed": result["false_alarms"]}
+    for name, value in figures.items():
+        print(f"{name:<24}{'n/a' if value is None else f'{value:.4f}'}")
+
+
+def predict(
+    paths: Annotated[list[Path], Argument(help="Images and folders.")],
+    weights: Weights = None,
+    conf: Conf = None,
+    out: Annotated[Path | None, Option(help="A .json or .csv file. Default: JSON on stdout.")] = None,
+    draw: Annotated[Path | None, Option(help="A folder for pictures with the boxes drawn.")] = None,
+    trust: Trust = None,
+    as_json: Json = False,
+) -> None:
+    """Detect defects in images."""
+    result = woodlight.predict(paths, weights, conf, out, draw, trust=trust)
+    if as_json or not out:
+        print_json(result.detections)
+    for error in result.errors:
+        typer.echo(f"error: {error}", err=True)
+    if result.errors:
+        raise typer.Exit(1)
+
+
+def explain(
+    image: Path,
+    weights: Weights = None,
+    out: Annotated[Path | None, Option(help="Default: results/IMAGE-grad-cam.png.")] = None,
+    trust: Trust = None,
+) -> None:
+    """Draw a Grad-CAM map per class."""
+    print(woodlight.explain(image, weights, out, trust=trust))
+
+
+def export(
+    to: Annotated[str, Option(help="onnx or openvino.")],
+    out: Annotated[Path, Option(help="A file for ONNX; a folder or .xml file for OpenVINO.")],
+    weights: Weights = None,
+    trust: Trust = None,
+) -> None:
+    """Write a model for another runtime, with its classes, scale and threshold inside."""
+    print(woodlight.export(to, out, weights, trust=trust))
+
+
+def inspect(
+    boards: Annotated[list[Path], Argument(help="Scans, folders of scans, or folders of consecutive frames.")],
+    weights: Weights = None,
+    mm_per_px: Annotated[str | None, Option(metavar="ACROSS[,ALONG]", help="The scan's scale; cuts need it.")] = None,
+    rules: Annotated[Path | None, Option(help="A YAML file of cutting rules.")] = None,
+    conf: Conf = None,
+    back: Annotated[
+        list[Path] | None, Option(help="The other face: one per board, or a folder of the same names.")
+    ] = None,
+    across: Annotated[
+        int | None, Option(min=32, max=4096, help="Pixels to scale the scan's width to, for other optics.")
+    ] = None,
+    runtime: Annotated[str, Option(help="auto, openvino, onnx or torch.")] = "auto",
+    csv: Annotated[Path | None, Option(help="Add each board's pieces to this file.")] = None,
+    draw: Annotated[Path | None, Option(help="A folder for pictures with defects and cuts.")] = None,
+    watch: Annotated[bool, Option("--watch", help="Keep inspecting the files that arrive in the folder.")] = False,
+    trust: Trust = None,
+    as_json: Json = False,
+) -> None:
+    """Find the defects on whole boards, and say where to cut."""
+    from woodlight.line import feed, output
+
+    if watch and (len(boards) > 1 or not boards[0].is_dir()):
+        raise WoodlightError("--watch takes one folder")
+    inspector = woodlight.Inspector(
+        weights, mm_per_px=mm_per_px, rules=rules, conf=conf, across=across, runtime=runtime, trust=trust
+    )
+    failed = False
+    saw = output.SawFile(csv)
+    for batch in feed.watch(boards[0], back) if watch else [feed.listed(boards, back)]:
+        for result in inspector.inspect_all(batch):
+            print_json(result.record()) if as_json else print(output.describe(result), flush=True)
+            saw.add(result)
+            if draw and not result.error:
+                output.write_picture(result, draw)
+            failed |= bool(result.error)
+    if failed:
+        raise typer.Exit(1)

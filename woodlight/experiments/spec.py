@@ -1,0 +1,117 @@
+"""A sweep's YAML: variants to compare or a space to search, with budgets and tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from woodlight.core.errors import WoodlightError, unknown
+from woodlight.core.files import StrPath, find_yaml, read_yaml
+from woodlight.core.schema import Count, Number, Schema
+from woodlight.core.settings import Settings, load_settings
+
+
+class Budget(Schema):
+    seeds: Count = 1
+    trials: Count = 20
+    set: dict[str, Any] = {}
+
+
+class Variant(Schema):
+    model: str | None = None
+    set: dict[str, Any] = {}
+    published: Number | None = None
+
+
+class TableSpec(Schema):
+    name: Annotated[str, Field(pattern=r"^[\w-]+$")]
+    title: str
+    kind: Literal["accuracy", "counts", "classes"] = "accuracy"
+    rows: list[str] = []
+    published: dict[str, str] = {}
+
+
+class Range(Schema):
+    low: int | Number
+    high: int | Number
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise ValueError("needs low <= high, and low > 0 on a log scale")
+        return self
+
+
+class Search(Schema):
+    space: Annotated[
+        dict[str, Range | Annotated[list[bool | int | float | str | None], Field(min_length=1)]], Field(min_length=1)
+    ]
+    trials: Count | None = None
+    latency: bool = False
+
+
+class SweepSpec(Schema):
+    title: str = ""
+    model: str = "yolov8"
+    set: dict[str, Any] = {}
+    budgets: str | dict[str, Budget] = "frames"
+    variants: dict[str, Variant] = {}
+    baseline: str | None = None
+    time: bool = True
+    target: Number | None = None
+    tables: list[TableSpec] = []
+    search: Search | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.variants) == bool(self.search):
+            raise ValueError("a sweep needs either 'variants' or 'search'")
+        for name in [*filter(None, [self.baseline]), *(row for table in self.tables for row in table.rows)]:
+            if name not in self.variants:
+                raise ValueError(unknown("variant", name, self.variants))
+        return self
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep with its budget chosen and the caller's settings in hand."""
+
+    name: str
+    spec: SweepSpec
+    budget_name: str
+    budget: Budget
+    overrides: Mapping[str, Any]
+    folder: Path
+
+    @classmethod
+    def load(cls, source: StrPath, budget: str, overrides: Mapping[str, Any], model: str | None = None) -> Self:
+        path = find_yaml(source, "sweeps", "sweep")
+        spec = SweepSpec.parse(read_yaml(path), path)
+        if model:
+            spec = spec.model_copy(update={"model": model})
+        budgets: Mapping[str, Any]
+        if isinstance(spec.budgets, str):
+            budgets = read_yaml(find_yaml(_beside(path.parent, spec.budgets), "sweeps/budgets", "set of budgets"))
+        else:
+            budgets = spec.budgets
+        budgets = {name.lower(): content for name, content in budgets.items()}
+        if budget.lower() not in budgets:
+            raise unknown("budget", budget, budgets)
+        return cls(
+            path.stem, spec, budget.lower(), Budget.parse(budgets[budget.lower()], budget), overrides, path.parent
+        )
+
+    def settings(self, variant: Variant, seed: int) -> Settings:
+        """Later layers win: the model's YAML, the budget, the sweep, the variant, and the caller."""
+        if "seed" in self.overrides:
+            raise WoodlightError("a sweep sets the seed of each run itself; give their number with --seeds")
+        model = _beside(self.folder, variant.model or self.spec.model)
+        return load_settings(model, self.budget.set, self.spec.set, variant.set, self.overrides, {"seed": seed})
+
+
+def _beside(folder: Path, name: str) -> StrPath:
+    """A file that a sweep names lies beside the sweep, or in the current folder."""
+    return folder / name if (folder / name).is_file() else name

@@ -1,0 +1,87 @@
+"""`sweep`: from a YAML to a study, its tables and its figures."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from woodlight.core.errors import WoodlightError
+from woodlight.core.files import StrPath
+from woodlight.core.progress import log
+from woodlight.core.settings import given
+from woodlight.core.tables import Table
+from woodlight.experiments.figures import comparison_charts
+from woodlight.experiments.grid import plan_grid, run_grid, save_comparison
+from woodlight.experiments.pool import default_workers
+from woodlight.experiments.search import FRESH_SEEDS, Space, run_search
+from woodlight.experiments.spec import Search, Sweep, Variant
+from woodlight.experiments.tables import tables
+from woodlight.models.registry import resolve
+from woodlight.training.job import Planner
+from woodlight.training.store import Store
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """`tables[0]` has a row per variant. `failures` gives the cause for each run that did not finish."""
+
+    study: str
+    tables: list[Table]
+    failures: dict[str, str]
+
+
+def sweep(
+    name: StrPath,
+    data: StrPath | None = None,
+    out: StrPath = "results",
+    *,
+    budget: str | None = None,
+    seeds: int | None = None,
+    workers: int | None = None,
+    devices: int | None = None,
+    model: str | None = None,
+    storage: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> SweepResult:
+    """Train the runs of a bundled sweep or a YAML's that are not yet finished, and write its tables to `out`."""
+    for what, count in given({"seeds": seeds, "workers": workers}).items():
+        if count < 1:
+            raise WoodlightError(f"{what} must be 1 or more, not {count}")
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise WoodlightError("a sweep starts its own processes: run it without torchrun, with --devices or --workers")
+    overrides = {**(settings or {}), **given({"data.path": data, "devices": devices})}
+    chosen = Sweep.load(name, budget or ("full" if torch.cuda.device_count() else "quick"), overrides, model)
+    storage, out, planner = storage or os.environ.get("WOODLIGHT_STORAGE"), Path(out), Planner()
+    count, first_seed = seeds or chosen.budget.seeds, 0
+    if chosen.spec.search:
+        space = Space(chosen, _for_model(chosen, chosen.spec.search) if model else chosen.spec.search, planner)
+        space.check()
+        out.mkdir(parents=True, exist_ok=True)
+        workers = workers or default_workers(space.job({}).settings.devices)
+        chosen, first_seed = run_search(space, Store(), storage, workers, out), FRESH_SEEDS
+    grid = plan_grid(chosen, range(first_seed, first_seed + count), planner)
+    out.mkdir(parents=True, exist_ok=True)
+    store = Store()
+    comparison = run_grid(chosen, grid, store, storage, workers or default_workers(grid.devices))
+
+    rows = comparison.rows(store)
+    made, files = tables(comparison, rows), []
+    for table in made:
+        files += table.write(out)
+    for chart, png in comparison_charts(list(rows.values()), comparison.data).items():
+        files.append(out / f"{chosen.name}-{chart}.png")
+        files[-1].write_bytes(png)
+    save_comparison(comparison, store, files)
+    log.info(f"Tables and figures are in {out}/. In 'woodlight ui', filter by: tags.sweep LIKE '%{comparison.study}%'")
+    return SweepResult(comparison.study, made, comparison.failures)
+
+
+def _for_model(chosen: Sweep, search: Search) -> Search:
+    """A search written for one model, less the model settings that the caller's model lacks."""
+    known = {f"model.{option}" for option in resolve(chosen.settings(Variant(), 0).model)}
+    if lacking := [key for key in search.space if key.startswith("model.") and key not in known]:
+        log.info(f"{chosen.spec.model} has no {', '.join(lacking)}; it is searched without")
+    return search.model_copy(update={"space": {k: v for k, v in search.space.items() if k not in lacking}})

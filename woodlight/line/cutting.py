@@ -1,0 +1,93 @@
+"""The best crosscuts for a board. Positions are millimetres along it, worked in whole tenths."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from woodlight.line.rules import Rules
+
+Span = tuple[float, float]
+_TENTHS = 10
+
+
+@dataclass(frozen=True)
+class Piece:
+    start_mm: float
+    end_mm: float
+    length_mm: float
+    value: float | None = None
+
+
+def _up(millimetres: float) -> int:
+    return math.ceil(round(millimetres * _TENTHS, 6))
+
+
+def _down(millimetres: float) -> int:
+    return -_up(-millimetres)
+
+
+def plan(board: Span, defects: Iterable[Span], rules: Rules) -> list[Piece]:
+    """The clear pieces of the greatest total length or, with a price list, the greatest value."""
+    kerf, spans = _up(rules.kerf_mm), _clear_spans(board, defects, rules)
+    prices = {_up(length): price for length, price in rules.prices.items()}
+    best = _best_values(max((end - start for start, end in spans), default=0) + kerf, prices, kerf)
+    pieces = []
+    for start, end in spans:
+        lengths = _priced(end - start + kerf, prices, kerf, best) if prices else _free(end - start, kerf, rules)
+        for length in lengths:
+            pieces.append(Piece(start / _TENTHS, (start + length) / _TENTHS, length / _TENTHS, prices.get(length)))
+            start += length + kerf
+    return pieces
+
+
+def cuts(pieces: Sequence[Piece], board: Span, rules: Rules) -> list[float]:
+    """Where the middle of the blade goes. It lies outside each piece, and the board's own ends need no cut."""
+    kerf = _up(rules.kerf_mm) / _TENTHS
+    before = (piece.start_mm - kerf / 2 for piece in pieces if piece.start_mm > _up(board[0]) / _TENTHS)
+    after = (piece.end_mm + kerf / 2 for piece in pieces if piece.end_mm < _down(board[1]) / _TENTHS)
+    return sorted({round(position, 2) for position in (*before, *after)})
+
+
+def _clear_spans(board: Span, defects: Iterable[Span], rules: Rules) -> list[tuple[int, int]]:
+    """What the defects and their margins leave. Cutting a defect out takes at least one kerf."""
+    zones = []
+    for start, end in defects:
+        margin = max(rules.margin_mm, (_up(rules.kerf_mm) / _TENTHS - (end - start)) / 2)
+        zones.append((_down(start - margin), _up(end + margin)))
+    position, last = _up(board[0]), _down(board[1])
+    spans = []
+    for start, end in [*sorted(zones), (last, last)]:
+        if min(start, last) > position:
+            spans.append((position, min(start, last)))
+        position = max(position, end)
+    return spans
+
+
+def _free(span: int, kerf: int, rules: Rules) -> list[int]:
+    """Equal pieces: as few as give the greatest total."""
+    shortest, longest = _up(rules.shortest_mm), _down(rules.longest_mm)
+    counts = range(1, (span + kerf) // (shortest + kerf) + 1) if shortest <= longest else ()
+    totals = {count: min(count * longest, span - (count - 1) * kerf) for count in counts}
+    count = max(totals, key=totals.__getitem__, default=0)
+    return [(totals[count] + i) // count for i in range(count)]
+
+
+def _best_values(room: int, prices: dict[int, float], kerf: int) -> np.ndarray:
+    """An unbounded knapsack: the greatest value for each room, where a piece takes its length and one kerf."""
+    best = np.zeros(room + 1)
+    for length, price in prices.items():
+        size = length + kerf
+        for start in range(size, room + 1, size):
+            block = best[start : start + size]
+            np.maximum(block, best[start - size : start - size + len(block)] + price, out=block)
+    return best
+
+
+def _priced(room: int, prices: dict[int, float], kerf: int, best: np.ndarray) -> list[int]:
+    lengths = []
+    while fitting := {n: best[room - n - kerf] + price for n, price in prices.items() if n + kerf <= room}:
+        lengths.append(max(fitting, key=fitting.__getitem__))
+        room -= lengths[-1] + kerf
+    return lengths

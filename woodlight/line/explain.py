@@ -1,0 +1,31 @@
+"""`explain`: a sheet of Grad-CAM maps for one image."""
+
+from pathlib import Path
+
+from woodlight.core.drawing import sheet
+from woodlight.core.errors import WoodlightError
+from woodlight.core.files import StrPath, existing
+from woodlight.core.geometry import View
+from woodlight.core.images import ImageFile, write_image
+from woodlight.evaluation.pictures import heat_picture
+from woodlight.line.trained import load_detector
+from woodlight.models.gradcam import grad_cam
+
+_LONGEST = 8192
+
+
+def explain(
+    image: StrPath, weights: StrPath | None = None, out: StrPath | None = None, *, trust: str | None = None
+) -> Path:
+    """One map per class, each captioned with the class's highest score."""
+    file = ImageFile(existing(image))
+    detector, card = load_detector(weights, trust)
+    view = View.of(file.width, file.height, card.width)
+    if view.height > _LONGEST:
+        raise WoodlightError(f"{image}: is over {_LONGEST} pixels long at the model's scale; explain a part of it")
+    pixels = view.pixels(file)
+    maps = grad_cam(detector, pixels, range(len(card.classes)))
+    pictures = [heat_picture(pixels, *heat, name) for heat, name in zip(maps, card.classes, strict=True)]
+    out = Path(out or f"results/{file.path.stem}-grad-cam.png")
+    write_image(out, sheet(pictures, 2 if view.height < 2 * view.width else len(pictures)))
+    return out

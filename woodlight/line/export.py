@@ -1,0 +1,56 @@
+"""Trained weights to ONNX or OpenVINO, with their card inside."""
+
+import io
+import warnings
+from pathlib import Path
+
+import torch
+
+from woodlight.core.errors import WoodlightError, require, unknown
+from woodlight.core.files import StrPath, atomic
+from woodlight.core.weights import CARD_KEY
+from woodlight.line.trained import load_detector
+from woodlight.models.runtime import Deployed
+
+
+def export(to: str, out: StrPath, weights: StrPath | None = None, *, trust: str | None = None) -> Path:
+    """The model takes one uint8 RGB image (1, height, width, 3) of any size, and gives boxes and scores before NMS."""
+    to, out = to.lower(), Path(out)
+    if to not in ("onnx", "openvino"):
+        raise unknown("format", to, ("onnx", "openvino"))
+    for module in {"onnx", to}:
+        require(module, to)
+    import onnx
+
+    if to == "onnx" and out.suffix.lower() != ".onnx":
+        raise WoodlightError(f"{out}: an ONNX model's name must end in .onnx")
+    detector, card = load_detector(weights, trust)
+    if not detector.static:
+        raise WoodlightError(f"{card.model['architecture']} cannot be exported: its shapes depend on the image")
+    # The tracing exporter takes a second where the default one takes twenty, and writes a single file.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            Deployed(detector),
+            (torch.zeros(1, card.height, card.width, 3, dtype=torch.uint8),),
+            traced := io.BytesIO(),  # type: ignore[arg-type]
+            input_names=["pixels"],
+            output_names=["boxes", "scores"],
+            dynamic_axes={"pixels": {1: "height", 2: "width"}, "boxes": {1: "candidates"}, "scores": {1: "candidates"}},
+            opset_version=17,
+            dynamo=False,
+        )
+    if to == "onnx":
+        model = onnx.load_from_string(traced.getvalue())
+        onnx.helper.set_model_props(model, {CARD_KEY: card.dumps()})
+        with atomic(out) as partial:
+            partial.write_bytes(model.SerializeToString())
+        return out
+
+    import openvino
+
+    converted = openvino.Core().read_model(traced.getvalue())
+    converted.set_rt_info(card.dumps(), CARD_KEY)
+    xml = out if out.suffix.lower() == ".xml" else out / "model.xml"
+    with atomic(xml) as partial, atomic(xml.with_suffix(".bin")) as tensors:
+        openvino.serialize(converted, partial, tensors)
+    return out
