@@ -1,8 +1,8 @@
 # For detectors on whole frames.
-quick: # minutes on a CPU: half-size frames, and at most 600 steps
+quick: # minutes on a CPU: half-size frames, and at most 450 steps
   seeds: 2
   trials: 8
-  set: {data.max_width: 320, train.epochs: 3, train.epoch_steps: 200}
+  set: {data.max_width: 320, train.epochs: 3, train.epoch_steps: 150}
 full: # woodlight's recipe, which is the defaults
   seeds: 3
   trials: 40
