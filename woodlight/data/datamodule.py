@@ -94,7 +94,7 @@ class FramesDataModule(LightningDataModule):
             if settings.augment.albumentations:
                 pixels, truth = _transformed(pixels, truth, settings, seeds[step])
             # A GPU wants one shape for every step; a CPU, the fewest boxes.
-            tensors = [pixels, *_padded(truth, most if device.type == "cuda" else 1)]
+            tensors = [pixels, *padded_boxes(truth, most if device.type == "cuda" else 1)]
             return [t if t.device == device else t.pin_memory().to(device, non_blocking=True) for t in tensors]
 
         self._pixels(self.train_frames, steps[0][:0])  # Settles where the frames live before threads start.
@@ -166,7 +166,7 @@ def _transformed(
     return torch.from_numpy(np.stack([image for image, _ in made])), [found for _, found in made]
 
 
-def _padded(truth: Sequence[Detections], least: int) -> tuple[Tensor, Tensor]:
+def padded_boxes(truth: Sequence[Detections], least: int) -> tuple[Tensor, Tensor]:
     length = max(least, *map(len, truth))
     boxes, labels = np.zeros((len(truth), length, 4), np.float32), np.full((len(truth), length), -1)
     for row, found in enumerate(truth):

@@ -23,7 +23,9 @@ def complete_splits(dataset: Dataset, seed: int) -> Dataset:
     if len(held_out) == 2:
         pool = [replace(sample, split="train") for sample in pool]
     elif held_out:
-        log.info(f"{dataset.name}: its {next(iter(held_out))} split gives the final figures; validation comes from train")
+        log.info(
+            f"{dataset.name}: its {next(iter(held_out))} split gives the final figures; validation comes from train"
+        )
         rest = [replace(sample, split="test") for sample in rest]
         pool = split_by_board(dataset, pool, {"train": 0.88, "val": 0.12}, seed)
     else:

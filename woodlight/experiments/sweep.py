@@ -20,7 +20,7 @@ from woodlight.experiments.search import FRESH_SEEDS, Space, run_search
 from woodlight.experiments.spec import Search, Sweep, Variant
 from woodlight.experiments.tables import tables
 from woodlight.models.registry import resolve
-from woodlight.training.job import Planner
+from woodlight.training.job import Planner, check_devices
 from woodlight.training.store import Store
 
 
@@ -54,6 +54,7 @@ def sweep(
         raise WoodlightError("a sweep starts its own processes: run it without torchrun, with --devices or --workers")
     overrides = {**(settings or {}), **given({"data.path": data, "devices": devices})}
     chosen = Sweep.load(name, budget or ("full" if torch.cuda.device_count() else "quick"), overrides, model)
+    check_devices(devices or 1)
     storage, out, planner = storage or os.environ.get("WOODLIGHT_STORAGE"), Path(out), Planner()
     count, first_seed = seeds or chosen.budget.seeds, 0
     if chosen.spec.search:

@@ -14,7 +14,6 @@ from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from woodlight.core.errors import WoodlightError
 from woodlight.core.hardware import cores, keep_freed_memory
 from woodlight.core.progress import progress
 from woodlight.training.checkpoint import AtomicCheckpoints
@@ -109,13 +108,6 @@ def _silence_lightning() -> None:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="lightning")
-
-
-def check_devices(devices: int) -> None:
-    if (gpus := torch.cuda.device_count()) and devices > gpus:
-        raise WoodlightError(f"devices = {devices}, but this machine has {gpus} GPU{'s' * (gpus > 1)}")
-    if not gpus and devices > max(2, cores()):
-        raise WoodlightError(f"devices = {devices}, but this machine has no GPU and {cores()} cores")
 
 
 def fit(module: DetectorModule, data: LightningDataModule, recorder: Recorder, cluster: Cluster | None) -> None:

@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import woodlight
+from woodlight.core.errors import WoodlightError
 from woodlight.core.files import PACKAGE, digest, existing
+from woodlight.core.hardware import cores
 from woodlight.core.schema import flattened
 from woodlight.core.settings import DataSettings, Settings
 from woodlight.core.weights import find_weights, read_card
@@ -88,3 +92,10 @@ def code_version() -> str:
         )
         version += f" {described.stdout.strip()}"
     return version.strip()
+
+
+def check_devices(devices: int) -> None:
+    if (gpus := torch.cuda.device_count()) and devices > gpus:
+        raise WoodlightError(f"devices = {devices}, but this machine has {gpus} GPU{'s' * (gpus > 1)}")
+    if not gpus and devices > max(2, cores()):
+        raise WoodlightError(f"devices = {devices}, but this machine has no GPU and {cores()} cores")

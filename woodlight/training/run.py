@@ -18,8 +18,8 @@ from woodlight.core.schema import flattened
 from woodlight.core.settings import given, load_settings
 from woodlight.data.datamodule import data_module
 from woodlight.training.checkpoint import read_checkpoint
-from woodlight.training.fit import Cluster, Pruner, Recorder, check_devices, fit
-from woodlight.training.job import Job, Planner, code_version
+from woodlight.training.fit import Cluster, Pruner, Recorder, fit
+from woodlight.training.job import Job, Planner, check_devices, code_version
 from woodlight.training.module import DetectorModule
 from woodlight.training.results import write_results
 from woodlight.training.start import starting_detector

@@ -1,0 +1,136 @@
+import contextlib
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import load
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import woodlight
+from woodlight.core.detections import Detections, one_per_defect, select
+from woodlight.core.tables import Table
+from woodlight.data import synthetic
+from woodlight.data.writers import coco_content
+from woodlight.evaluation.matching import Matches
+from woodlight.evaluation.metrics import mean_average_precision
+from woodlight.evaluation.operating import choose_threshold, confusion, mill_figures
+from woodlight.evaluation.scored import Scored
+from woodlight.evaluation.statistics import Resampled, difference
+
+CLASSES = ["a", "b", "absent"]
+BOX, FAR = [0, 0, 10, 10], [50, 50, 60, 60]
+
+
+def scored(truth, found, boards=None):
+    names = [str(i) for i in range(len(truth))]
+    return Scored(CLASSES, names, boards or names, truth, found)
+
+
+def noisy(seed, images=12):
+    rng = np.random.default_rng(seed)
+    truth, found = [], []
+    for image in range(images):
+        corners = rng.uniform(0, 60, (rng.integers(image == 0, 5), 2))
+        truth.append(Detections.of(np.hstack([corners, corners + 20]), rng.integers(0, 2, len(corners))))
+        boxes = np.repeat(truth[-1].boxes, 3, 0) + rng.normal(0, 3, (3 * len(corners), 4))
+        found.append(Detections.of(boxes, rng.integers(0, 3, len(boxes)), rng.random(len(boxes))))
+    return scored(truth, found, [f"board{image // 3}" for image in range(images)])
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6), st.lists(st.integers(0, 3), min_size=3, max_size=3))
+def test_reweighting_boards_equals_rescoring_them_with_torchmetrics(seed, weights):
+    run, weights = noisy(seed), [1, *weights]
+    rows = [row for row in range(12) for _ in range(weights[row // 3])]
+    rescored = mean_average_precision([run.found[i] for i in rows], [run.truth[i] for i in rows], CLASSES)
+    assert Matches(run).map50(np.array([weights]))[0] == pytest.approx(rescored.map50, abs=1e-6)
+    assert rescored.ap50["absent"] is None
+
+
+def test_predicting_nothing_scores_zero():
+    run = scored([Detections.of([BOX], [0])], [Detections.of()])
+    metrics = mean_average_precision(run.found, run.truth, CLASSES)
+    assert (metrics.map50, metrics.map50_95, metrics.ap50) == (0, 0, {"a": 0, "b": None, "absent": None})
+    assert Matches(run).map50(np.ones((1, 1))) == 0 and mill_figures(run, choose_threshold(run)).defects_found == 0
+
+
+def test_predictions_survive_their_file():
+    noisy(0).save(Path("test.npz"))
+    read = Scored.load(Path("test.npz"))
+    assert read.boards == noisy(0).boards
+    assert [f.records(CLASSES) for f in read.found + read.truth] == [
+        f.records(CLASSES) for f in noisy(0).found + noisy(0).truth
+    ]
+
+
+@pytest.mark.parametrize(("seed_spread", "board_spread"), [(0.02, 0.002), (0.002, 0.02), (0.01, 0.01)])
+def test_the_interval_covers_the_truth_with_two_seeds(seed_spread, board_spread):
+    rng = np.random.default_rng(0)
+    draws = rng.multinomial(10, np.full(10, 0.1), 300) / 10
+
+    def side():
+        scores = rng.normal(0, seed_spread, (2, 1)) + rng.normal(0, board_spread, 10)
+        return Resampled(scores.mean(1), draws @ scores.mean(0), 10)
+
+    wrong = np.mean([difference(side(), side()).verdict != "can't tell" for _ in range(600)])
+    assert 0.005 < wrong < 0.075
+
+
+def test_verdicts():
+    wood = np.random.default_rng(0).normal(0, 0.1, 1000)  # Large, but the same for both sides.
+    low, high = (Resampled(np.array([0.5, 0.502, 0.498]) + gain, 0.5 + gain + wood, 10) for gain in (0, 0.02))
+    assert (difference(high, low).verdict, difference(low, high).verdict) == ("helps", "hurts")
+    assert difference(Resampled(high.seeds[:1], high.resamples, 10), low).verdict == "no verdict"
+
+
+def test_the_mills_figures_and_the_confusion_matrix():
+    truth = [Detections.of([BOX, FAR], [0, 0]), Detections.of(), Detections.of()]
+    found = [
+        Detections.of([BOX, FAR], [1, 0], [0.9, 0.2]),
+        Detections.of([BOX], [0], [0.6]),
+        Detections.of([BOX], [0], [0.1]),
+    ]
+    run = scored(truth, found)
+    assert vars(mill_figures(run, 0.5)) == {"defects_found": 0.5, "false_alarms": 0.5}
+    assert confusion(run, 0.5).tolist() == [[0, 1, 0, 1], [0, 0, 0, 0], [0, 0, 0, 0], [1, 0, 0, 0]]
+    assert choose_threshold(run) == 0.2
+
+
+def test_scoring_keeps_several_classes_and_the_operator_sees_one():
+    found = select(np.array([BOX, [0, 0, 10, 11], FAR]), np.array([[0.9, 0.4], [0.8, 0], [0, 0.0001]]), 0.001)
+    assert found.labels.tolist() == [0, 1] and one_per_defect(found, 0.1).labels.tolist() == [0]
+
+
+def test_evaluate_agrees_with_pycocotools_and_with_the_run(trained):
+    result = woodlight.evaluate(synthetic.folder(), trained.weights, predictions="p.json")
+    data = load(synthetic.folder())
+    truth = COCO()
+    truth.dataset = coco_content({sample.path.name: sample for sample in data.part("test")}, data.classes)
+    ids = {image["file_name"]: image["id"] for image in truth.dataset["images"]}
+    boxes = json.loads(Path("p.json").read_text())
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth.createIndex()
+        found = truth.loadRes(
+            [b | {"image_id": ids[b["file_name"]], "category_id": data.classes.index(b["category"]) + 1} for b in boxes]
+        )
+        coco = COCOeval(truth, found, "bbox")
+        coco.evaluate(), coco.accumulate(), coco.summarize()
+    assert result["map50"] > 0.5
+    assert [result["map50_95"], result["map50"]] == pytest.approx(coco.stats[:2], abs=0.001)
+    assert result["map50"] == pytest.approx(trained.summary["test"]["map50"], abs=1e-4)
+
+
+def test_users_text_stays_text_in_tables():
+    name = '<b>&"=1+1_%'
+    rows = [{"Model": "=cmd|x", name: -0.5}]
+    Table("t", name, r"\input{x} [a](b)", [{k: str(v) for k, v in rows[0].items()}], rows).write(Path())
+    assert list(csv.reader(Path("t.csv").read_text().splitlines())) == [["Model", name], ["'=cmd|x", "-0.5"]]
+    latex = Path("t.tex").read_text()
+    assert r"\textless{}b\textgreater{}\&\texttt{\char34}=1+1\_\%" in latex and r"\input" not in latex
+    assert all(text in Path("t.md").read_text() for text in (r'\<b\>\&"=1+1\_%', r"=cmd\|x", r"[a]\(b)"))
