@@ -43,4 +43,4 @@ test-slow: $(READY)
 
 benchmark: $(READY) .venv-peer/installed
 	$(BIN)/python benchmarks/training.py "$(DATA)" --peer .venv-peer/bin/python
-	$(if $(BOARD),$(BIN)/python benchmarks/board.py "$(BOARD)" --peer .venv-peer/bin/python)
+	$(if $(BOARD),$(BIN)/python benchmarks/board.py "$(BOARD)" --peer .venv-peer/bin/python --peer-weights "$(PEER_WEIGHTS)")

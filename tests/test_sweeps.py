@@ -1,0 +1,196 @@
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import TINY, sets, write
+from optuna.trial import TrialState
+
+import woodlight
+from woodlight.core.errors import WoodlightError
+from woodlight.core.files import bundled
+from woodlight.core.settings import load_settings
+from woodlight.experiments.grid import plan_grid
+from woodlight.experiments.ledger import Ledger
+from woodlight.experiments.pool import environment
+from woodlight.experiments.spec import Sweep
+from woodlight.training.job import Planner
+from woodlight.training.store import Store
+
+ODD = '<b>&"=1+1_%'
+PAIR = {"variants": {"Plain": {}, "=MPDIoU": {"set": {"model.mpdiou": True}, "published": 0.7}}}
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def sweep(spec, data, **options):
+    options = {"seeds": 1, "workers": 1, "budget": "quick", "settings": TINY} | options
+    return woodlight.sweep(write("mine.yaml", spec), data, **options)
+
+
+def rows(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+def trained_runs():
+    return Store().search(kind="run")
+
+
+def test_a_sweep_from_table_to_report(own_boards, command):
+    settings = TINY | {"data.rename": {"Crack": ODD}}
+    result = sweep(PAIR, own_boards, seeds=2, settings=settings)
+    plain, changed = rows("results/mine.csv")
+    assert (plain["verdict"], changed["verdict"], changed["variant"]) == ("baseline", "can't tell", "'=MPDIoU")
+    assert (
+        float(changed["delta_low"]) <= float(changed["map50"]) - float(plain["map50"]) <= float(changed["delta_high"])
+    )
+    assert "bräder och träd" in result.tables[0].caption and "2 seeds" in result.tables[0].caption
+    store = Store()
+    assert len(store.client.search_runs([store.experiment], f"tags.sweep LIKE '%{result.study}%'")) == 4
+    assert [set(trial.params) for trial in Ledger(result.study).trials()] == [{"variant", "seed", "model.mpdiou"}] * 4
+
+    table = Path("results/mine.md").read_text()
+    sweep(PAIR, own_boards, seeds=2, settings=settings)
+    assert len(trained_runs()) == 4 and Path("results/mine.md").read_text() == table
+
+    write(own_boards / "labels/train/b000_00.txt", "0 0.5 0.5 0.2 0.2")
+    result = sweep(PAIR, own_boards, settings=settings)
+    assert len(trained_runs()) == 6 and result.tables[0].records[1]["verdict"] == "no verdict"
+
+    shutil.rmtree(own_boards)
+    assert command("report")[0] == 0
+    page = Path("results/report.html").read_text()
+    assert ODD not in page and "&lt;b&gt;&amp;&#34;=1+1_%" in page
+    assert (
+        page.count("<table>") == 1 and page.count("data:image") > 10 and not re.search(r'(src|href)="(?!data:|#)', page)
+    )
+
+
+def test_runs_from_two_machines_merge_into_one_table(boards, monkeypatch, tmp_path):
+    for machine, (name, variant) in zip("ab", PAIR["variants"].items(), strict=True):
+        (tmp_path / machine).mkdir()
+        monkeypatch.chdir(tmp_path / machine)
+        sweep({"variants": {name: variant}}, shutil.copytree(boards, "data"))
+    monkeypatch.chdir(tmp_path)
+    Path("a").rename("moved")
+    assert woodlight.merge("moved/mlruns", "b/mlruns") == 4 and woodlight.merge("b/mlruns") == 0
+    result = sweep(PAIR, boards)
+    assert len(trained_runs()) == 2 and [row["seeds"] for row in result.tables[0].records] == [1, 1]
+
+
+FRAGILE = """
+import os, signal, torch
+from woodlight.models.yolo.v8 import YoloV8
+
+class Net(YoloV8):
+    def __init__(self, classes: int, fault: str = "") -> None:
+        super().__init__(classes)
+        self.fault = fault
+
+    def losses(self, images, targets):
+        if self.fault == "memory":
+            raise torch.OutOfMemoryError("out of memory")
+        if self.fault == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().losses(images, targets)
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("memory", "out of memory"), pytest.param("kill", "killed twice", marks=pytest.mark.slow)]
+)
+def test_a_failed_trial_keeps_its_cause_and_the_sweep_goes_on(boards, command, fault, cause):
+    write("fragile.py", FRAGILE), write("net.yaml", {"model": {"architecture": "fragile:Net"}})
+    variants = {
+        "Good": {},
+        "NaN": {"set": {"train.lr": 1e30}},
+        "Big": {"model": "net.yaml", "set": {"model.fault": fault}},
+    }
+    arguments = ("--data", boards, "--seeds", 1, "--workers", 1, "--json", *sets(TINY))
+    code, out, _ = command("sweep", write("mine.yaml", {"variants": variants}), *arguments)
+    failures = json.loads(out)["failures"]
+    assert code == 1 and "NaN" in failures["NaN, seed 0"] and cause in failures["Big, seed 0"]
+    assert [row["verdict"] for row in rows("results/mine.csv")] == ["baseline", "failed", "failed"]
+    assert sorted(run.status for run in trained_runs()) == ["FAILED", "FAILED", "FINISHED"]
+
+
+def test_the_documented_model_trains_and_sweeps(boards, command):
+    for name, content in re.findall(r"`([\w-]+\.\w+)`:\n\n```\w+\n(.*?)```", (DOCS / "models.md").read_text(), re.S):
+        write(name, content)
+    result = woodlight.sweep("attention.yaml", boards, seeds=1, workers=1, settings=TINY)
+    baseline, mine = result.tables[0].records
+    assert not result.failures and mine["parameters"] > baseline["parameters"]
+    weights = next(run for run in trained_runs() if run.tags["model"] == "gated").file("model.safetensors")
+    assert command("predict", boards / "images/val", "--weights", weights, "--trust", "gated:GatedYolo")[0] == 0
+
+
+@pytest.mark.parametrize("latency", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_search_sees_validation_only_and_its_winner_trains(boards, latency):
+    space = {
+        "train.lr": {"low": "1e-4", "high": "0,01", "log": True},
+        "data.balance": {"low": 0, "high": 1},
+        "model.mpdiou": [False, True],
+    }
+    result = sweep({"search": {"trials": 3, "space": space, "latency": latency}}, boards)
+    [parent] = Store().search(kind="search")
+    children = [run for run in trained_runs() if run.tags.get("mlflow.parentRunId") == parent.id]
+    assert parent.status == "FINISHED" and len(children) == 3
+    assert not any("test" in run.summary() or run.artifact("test.npz") for run in children)
+    trials = rows("results/mine-trials.csv")
+    assert {run.run.data.params["train.lr"] for run in children} == {trial["train.lr"] for trial in trials}
+    assert all(0 < float(trial["data.balance"]) < 1 for trial in trials)
+    assert {run.run.data.params["seed"] for run in Store().search(sweep=result.study)} == {"100"}
+    assert all(
+        Path(f"results/mine-{chart}.png").exists() for chart in ["history", "importance", "pareto"][: 2 + latency]
+    )
+    best = max(trials, key=lambda trial: float(trial["val_map50"]))
+    assert load_settings("results/best.yaml").train.lr == float(best["train.lr"])
+    assert woodlight.train("results/best.yaml").summary["data"] == "boards"
+
+
+def test_a_pruned_run_is_not_marked_failed(boards):
+    from woodlight.training.run import Pruned, execute
+
+    job = Planner().job(load_settings("yolov8", TINY, {"data.path": str(boards), "train.epochs": 3}))
+    with pytest.raises(Pruned):
+        execute(job, Store(), Path("last.ckpt"), {}, test=False, pruner=lambda epoch, _: epoch == 2)
+    assert [(run.status, run.tags["outcome"]) for run in trained_runs()] == [("KILLED", "pruned after epoch 2")]
+
+
+def test_an_abandoned_trial_is_taken_over_and_a_live_one_is_not():
+    first, second = Ledger("study"), Ledger("study")
+    abandoned = first.study.ask()
+    drawn = abandoned.suggest_float("x", 0, 1)
+    with first.claim(1) as trial:
+        assert (trial.number, trial.suggest_float("x", 0, 1)) == (0, drawn)
+        with second.claim(1) as other:
+            assert other is None and not second.is_done(1)
+    with pytest.raises(KeyboardInterrupt), second.claim(1):
+        raise KeyboardInterrupt
+    assert [trial.state for trial in first.trials()] == [TrialState.WAITING]
+
+
+def test_workers_share_the_gpus_evenly():
+    def dealt(workers, devices):
+        return [environment(slot, workers, devices, list("4567"))["CUDA_VISIBLE_DEVICES"] for slot in range(workers)]
+
+    assert dealt(8, 1) == list("45674567") and dealt(2, 2) == ["4,5", "6,7"]
+
+
+def test_variants_on_different_test_wood_are_refused(boards):
+    with pytest.raises(WoodlightError, match="different test images"):
+        sweep({"variants": {"a": {}, "b": {"set": {"data.split": "fresh"}}}}, boards)
+
+
+@pytest.mark.parametrize("budget", ["quick", "full", "paper"])
+def test_each_budget_runs(boards, budget):
+    for name in bundled("sweeps"):
+        chosen = Sweep.load(name, budget, {})
+        assert all(chosen.settings(variant, 0) for variant in chosen.spec.variants.values())
+    few = {"train.epochs": 1, "train.epoch_steps": 2, "data.crops": 10}
+    for name, variant, data in (("ablation", "SiM-YOLO", boards), ("ssd", "YOLO-tiny", None)):
+        chosen = Sweep.load(name, budget, few | {"data.path": data and str(data)})
+        settings = plan_grid(chosen, [0], Planner()).jobs[variant, 0].settings
+        result = woodlight.train(write(f"{name}.yaml", settings.model_dump(mode="json")))
+        assert 0 < result.summary["history"][0]["loss"] < float("inf")
