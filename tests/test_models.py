@@ -117,7 +117,9 @@ def test_contract(name, tmp_path):
 )
 def test_overfits_a_few_images(name, switch):
     lighter = {"ssd-vgg16": {"size": 200}, "faster-rcnn": {"backbone": "resnet18"}}.get(name, {})
-    detector, (pixels, truth) = detector_of(name, **lighter, **({switch: True} if switch else {})), batch()
+    detector = detector_of(name, **lighter, **({switch: True} if switch else {}))
+    # With two images, YOLOv9's many batch norms see twelve values each at stride 32, and their statistics are off.
+    pixels, truth = batch(6 if name == "yolov9" else 2)
     detector.adapt(to_xywh(Detections.joined(truth).boxes)[:, 2:])
     images, targets = tensors(pixels, truth)
     rate = load_settings(name).train.lr

@@ -1,5 +1,6 @@
 """A TPE search on validation data, whose winner then faces the defaults on fresh seeds."""
 
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -137,9 +138,8 @@ def _charts(ledger: Ledger, complete: list[FrozenTrial], data: str) -> dict[str,
     charts = {"history": plots.lines(f"Search on {data}", "Trial", "Validation mAP50", history, dots=True)}
     if len(complete) > 1:
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
-        weights = optuna.importance.get_param_importances(
-            ledger.study, evaluator=evaluator, target=lambda t: -t.values[0]
-        )
+        with warnings.catch_warnings(action="ignore"):  # It warns that it looks for low targets, hence the minus.
+            weights = optuna.importance.get_param_importances(ledger.study, evaluator=evaluator, target=lambda t: -t.values[0])
         charts["importance"] = plots.bars(
             f"Importance on {data}, from {len(complete)} trials", "PED-ANOVA share", weights
         )

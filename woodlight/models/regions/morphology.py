@@ -46,7 +46,7 @@ class MorphologyResNet(Detector):
         self.classifier = resnet152(num_classes=classes + 1, zero_init_residual=True)
 
     def _propose(self, images: Tensor) -> Tensor:
-        grey = (images.detach().mean(1) * 255).byte().cpu().numpy()
+        grey = (images.detach()[:, 1:].mean(1) * 255).byte().cpu().numpy()  # Resin is as red as wood.
         return torch.from_numpy(np.stack([propose(image) for image in grey])).to(images.device)
 
     def _classify(self, images: Tensor, boxes: Tensor, chosen: Tensor) -> Tensor:
