@@ -21,7 +21,7 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev,onnx,openvino,postgres]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev,onnx,openvino,int8,postgres]'
 	@touch $@
 
 lint: $(READY)

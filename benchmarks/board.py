@@ -35,7 +35,7 @@ def agreement(found: np.ndarray, wanted: np.ndarray) -> str:
     """One to one, any class, at IoU 0.3."""
     sides = (Detections.of(side, [0] * len(side)) for side in (found, wanted))
     hits = int((match(*sides, 0.3, False) >= 0).sum())
-    return f"{hits} of {len(wanted)} found ({hits / len(wanted):.1%}), {hits} of {len(found)} boxes right ({hits / len(found):.1%})"
+    return f"{hits / len(wanted):.1%} of {len(wanted)} found, {hits / len(found):.1%} of {len(found)} boxes right"
 
 
 def main() -> None:
@@ -53,11 +53,22 @@ def main() -> None:
     print(f"woodlight: {(ours := seconds(board, 7)):.3f} s")
     with tempfile.TemporaryDirectory() as folder:
         if given.peer and given.peer_weights:
-            for name, theirs in run_peer(given.peer, folder, "board", board, shutil.copy(given.peer_weights, folder)).items():
+            for name, theirs in run_peer(
+                given.peer, folder, "board", board, shutil.copy(given.peer_weights, folder)
+            ).items():
                 print(f"{name}: {theirs:.3f} s, {theirs / ours:.2f}x as long")
 
-        command = [sys.executable, "-m", "woodlight", "inspect", str(board), "--weights", str(given.weights or "shipped")]
-        print(f"Cold command: {timeit.timeit(lambda: subprocess.run(command, check=True, capture_output=True), number=1):.2f} s")
+        command = [
+            sys.executable,
+            "-m",
+            "woodlight",
+            "inspect",
+            str(board),
+            "--weights",
+            str(given.weights or "shipped"),
+        ]
+        cold = timeit.timeit(lambda: subprocess.run(command, check=True, capture_output=True), number=1)
+        print(f"Cold command: {cold:.2f} s")
         began, times, peaks = time.perf_counter(), [], []
         for result in inspector.inspect_all([board] * 100):
             times.append(result.seconds)
@@ -69,7 +80,10 @@ def main() -> None:
 
         pixels, upright = ImageFile(board).pixels(), boxes(inspector(board))
         if (labels := board.with_suffix(".json")).exists():
-            print("Against the labels:", agreement(upright, np.array([row["box"] for row in json.loads(labels.read_text())])))
+            print(
+                "Against the labels:",
+                agreement(upright, np.array([row["box"] for row in json.loads(labels.read_text())])),
+            )
         write_image(turned := Path(folder) / "turned.jpg", cv2.rotate(pixels, cv2.ROTATE_90_COUNTERCLOCKWISE))
         back = boxes(inspector(turned))[:, [3, 0, 1, 2]] * [-1, 1, -1, 1] + [pixels.shape[1], 0] * 2
         print("Turned 90°, against upright:", agreement(back, upright))

@@ -32,7 +32,9 @@ def copy_frames(data: Path, frames: int, folder: Path) -> None:
             (folder / kind / split).mkdir(parents=True)
         for sample in dataset.part(split)[:count]:
             (folder / "images" / split / sample.path.name).write_bytes(sample.path.read_bytes())
-            (folder / "labels" / split / f"{sample.path.stem}.txt").write_text(yolo_lines(sample.truth, sample.width, sample.height))
+            (folder / "labels" / split / f"{sample.path.stem}.txt").write_text(
+                yolo_lines(sample.truth, sample.width, sample.height)
+            )
     places = {split: f"images/{split}" for split in ("train", "val", "test")}
     (folder / "data.yaml").write_text(to_yaml({**places, "names": dataset.classes}))
 

@@ -53,7 +53,7 @@ def test_no_piece_holds_a_defect_or_meets_the_blade(defects, margin, kerf, price
     rules, board = Rules(margin_mm=margin, kerf_mm=kerf, prices=prices), (12.3, 2987.6)
     pieces = plan(board, defects, rules)
     for piece in pieces:
-        assert board[0] <= piece.start_mm < piece.end_mm <= board[1] and 150 <= piece.length_mm <= 900
+        assert board[0] <= piece.start_mm < piece.end_mm <= board[1] and 100 <= piece.length_mm <= 900
         assert all(piece.end_mm <= a - margin + 1e-6 or piece.start_mm >= b + margin - 1e-6 for a, b in defects)
         assert all(
             min(cut + kerf / 2 - piece.start_mm, piece.end_mm - cut + kerf / 2) < 1e-5
@@ -81,7 +81,8 @@ def test_a_scale_is_never_guessed(text):
 
 
 def test_rules_as_people_save_them():
-    text = "\ufeffKerf mm: 3,2\r\n\r\nPRICES:\r\n  450,5: 1,5\r\nclasses:\r\n  live knot: {Tolerated: yes}\r\nback: {direction: Reversed}"
+    text = "\ufeffKerf mm: 3,2\r\n\r\nPRICES:\r\n  450,5: 1,5\r\n"
+    text += "classes:\r\n  live knot: {Tolerated: yes}\r\nback: {direction: Reversed}"
     rules = Rules.load(write("rules.yaml", text))
     assert (rules.kerf_mm, rules.prices, rules.back.direction) == (3.2, {450.5: 1.5}, "reversed")
     assert [rule.tolerated for rule in rules.per_class(["Crack", "Live_Knot"])] == [False, True]

@@ -175,6 +175,7 @@ def test_check_counts_every_class_and_draws_a_sheet(command):
         ({"a.jpg": None, "a.txt": "4 .5 .5 .1 .1", "classes.txt": "knot"}, "a.txt:1: class 4 is out of range"),
         ({"a.jpg": None, "coco.json": '{"images": ['}, "coco.json: is not valid JSON"),
         ({"a.jpg": None, "coco.json": '{"images": []}'}, "coco.json: lacks 'categories'"),
+        ({"a.jpg": None, "c.json": '{"images": [], "categories": [{"id": 1, "name": null}]}'}, "has no name"),
         ({"a.jpg": None, "a.xml": "<annotation>"}, "a.xml:1: is not valid XML"),
         ({"a.jpg": None, "data.yaml": "names: ["}, "data.yaml: is not valid YAML"),
         ({"a.parquet": "x"}, "a.parquet: is not a whole Parquet file"),

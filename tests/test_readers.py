@@ -166,8 +166,9 @@ def test_coco_boxes_follow_images_that_were_resized_but_not_turned():
 
 def test_voc():
     def voc(boxes):
-        shape = "<object><name>{}</name><bndbox><xmin>{},0</xmin><ymin>{}</ymin><xmax>{}</xmax><YMAX>{}</YMAX></bndbox></object>"
-        return f"<annotation><size><width>200</width><height>100</height></size>{''.join(shape.format(*b) for b in boxes)}</annotation>"
+        sides = "<xmin>{},0</xmin><ymin>{}</ymin><xmax>{}</xmax><YMAX>{}</YMAX>"
+        shapes = "".join(f"<object><name>{n}</name><bndbox>{sides.format(*b)}</bndbox></object>" for n, *b in boxes)
+        return f"<annotation><size><width>200</width><height>100</height></size>{shapes}</annotation>"
 
     for name, boxes in EXPECTED.items():
         image(f"d/JPEGImages/{name}.jpg"), write(f"d/Annotations/{name}.xml", voc(boxes))

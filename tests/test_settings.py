@@ -112,3 +112,8 @@ def test_light_paths_load_nothing_heavy(code):
         [sys.executable, "-X", "importtime", "-c", code], capture_output=True, text=True, check=True
     ).stderr
     assert not {line.split("|")[-1].strip() for line in loaded.splitlines()} & {"torch", "mlflow", "lightning"}
+
+
+def test_a_section_that_stands_twice_is_not_half_dropped():
+    with pytest.raises(woodlight.WoodlightError, match="'train' stands a second time on line 7"):
+        load_settings(write("mine.yaml", CLEAN + "train: {epochs: 3}"))

@@ -19,6 +19,7 @@ from woodlight.core.errors import WoodlightError
 from woodlight.core.settings import load_settings
 from woodlight.core.weights import read_card, read_tensors
 from woodlight.training.fit import Cluster
+from woodlight.training.job import Planner
 from woodlight.training.module import DetectorModule
 from woodlight.training.start import starting_detector
 from woodlight.training.store import Store
@@ -202,3 +203,8 @@ def test_two_processes_report_what_one_computes(own_boards, trained, launcher):
         < reported
         == pytest.approx(woodlight.evaluate(own_boards, "out/model.safetensors", "val")["map50"], abs=1e-4)
     )
+
+
+def test_fine_tuning_is_not_tested_on_what_the_earlier_weights_saw(trained):
+    job = Planner().job(load_settings("yolov8", {"train.weights": str(trained.weights), "data.split": "fresh"}))
+    assert {sample.path.parent.name for sample in job.dataset.part("test")} == {"test"}

@@ -1,5 +1,6 @@
 """Thin commands over the Python API. Each imports what it needs, so that `--help` answers at once."""
 
+import io
 import os
 import sys
 
@@ -10,6 +11,8 @@ def main() -> None:
     from woodlight.cli import data, lab, line
     from woodlight.cli.options import group
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Tables hold ± and Δ, which not every console has.
     app = group("Find defects on sawn wood: train and compare detectors, and inspect whole boards.")
     for command in (lab.train, line.evaluate, line.predict, line.explain, lab.sweep, lab.report, lab.ui, lab.merge):
         app.command()(command)

@@ -72,10 +72,11 @@ def export(
     to: Annotated[str, Option(help="onnx or openvino.")],
     out: Annotated[Path, Option(help="A file for ONNX; a folder or .xml file for OpenVINO.")],
     weights: Weights = None,
+    int8: Annotated[Path | None, Option(help="Quantise for OpenVINO, calibrated on this folder's images.")] = None,
     trust: Trust = None,
 ) -> None:
     """Write a model for another runtime, with its classes, scale and threshold inside."""
-    print(woodlight.export(to, out, weights, trust=trust))
+    print(woodlight.export(to, out, weights, int8=int8, trust=trust))
 
 
 def inspect(

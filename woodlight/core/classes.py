@@ -19,7 +19,7 @@ _ALIASES = {
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"[\s\0_-]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 _KNOWN = {_letters(name): name for name in VSB} | _ALIASES

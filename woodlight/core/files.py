@@ -1,17 +1,19 @@
 """Where woodlight's own files live, and how it reads and writes files."""
 
 import contextlib
+import glob
 import hashlib
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 import yaml
+from filelock import FileLock
 
 from woodlight.core.errors import WoodlightError, one_line, unknown
 
@@ -57,9 +59,21 @@ def read_text(path: Path) -> str:
         raise WoodlightError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
 
 
+class _UniqueKeys(yaml.SafeLoader):
+    """PyYAML would keep the last of two `train:` sections, or of two variants of one name, without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"'{key.value}' stands a second time on line {key.start_mark.line + 1}")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(path.read_bytes())
+        content = yaml.load(path.read_bytes(), _UniqueKeys)
     except yaml.YAMLError as error:
         raise WoodlightError(f"{path}: is not valid YAML: {one_line(error)}") from None
     if not isinstance(content, dict | None):
@@ -87,8 +101,29 @@ def atomic(path: Path) -> Iterator[Path]:
         yield partial
         partial.replace(path)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.unlink(missing_ok=True)
+        _remove(partial)
+
+
+def cached(kind: str, key: Any, make: Callable[[Path], object]) -> Path:
+    """The cache's file or folder for `key`. Of all processes that ask for it, one calls `make` with where to put it."""
+    path = cache_folder(kind) / digest(key)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            remove_partials(path)
+            with atomic(path) as partial:
+                make(partial)
+    return path
+
+
+def remove_partials(path: Path) -> None:
+    """What a killed process left of its attempts at `path`. The caller must be the only writer."""
+    for partial in path.parent.glob(f".*.{glob.escape(path.name)}"):
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

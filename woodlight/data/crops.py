@@ -6,11 +6,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from filelock import FileLock
 
 from woodlight.core.detections import Detections
 from woodlight.core.errors import WoodlightError
-from woodlight.core.files import atomic, cache_folder, digest, to_yaml, write_text
+from woodlight.core.files import cached, to_yaml, write_text
 from woodlight.core.images import ImageFile, write_image
 from woodlight.core.progress import progress
 from woodlight.core.sample import Sample
@@ -49,11 +48,8 @@ def derive_crops(source: Dataset, settings: DataSettings) -> Dataset:
         source = replace(source, samples=split_by_board(source, source.samples, _SHARES, settings.split_seed))
     width, height = frame_size(source.samples, settings.width, settings.max_width)
     width = max(width, -(-SIDE * width // height))
-    folder = cache_folder("crops") / digest([_LAYOUT, source.digest(), width, settings.crops, settings.split_seed])
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            with atomic(folder) as partial:
-                _write(partial, source, width, settings)
+    key = [_LAYOUT, source.digest(), width, settings.crops, settings.split_seed]
+    folder = cached("crops", key, lambda root: _write(root, source, width, settings))
     crops = load_dataset(DataSettings(path=str(folder)))
     return Dataset(f"{SIDE} px crops of {source.name}", crops.classes, crops.samples)
 

@@ -2,13 +2,13 @@
 
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from woodlight.core.detections import Detections
 from woodlight.core.errors import WoodlightError
-from woodlight.core.files import atomic, cache_folder, digest
+from woodlight.core.files import cached
 from woodlight.core.geometry import is_board, tile_tops
 from woodlight.core.hardware import cores
 from woodlight.core.images import ImageFile
@@ -44,10 +44,8 @@ class Frames:
             view = sample.view(width)
             truth = view.inward(sample.truth)
             self.truth += [_in_window(truth, top, width, height) for top in self._tops(view.height)]
-        self.path = cache_folder("frames") / digest([_LAYOUT, self.shape, [sample.digest for sample in samples]])
-        with FileLock(self.path.with_suffix(".lock")):
-            if not self.path.exists():
-                self._write(samples)
+        key = [_LAYOUT, self.shape, [sample.digest for sample in samples]]
+        self.path = cached("frames", key, lambda path: self._write(samples, path))
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -75,15 +73,13 @@ class Frames:
         pixels = np.pad(pixels, ((0, max(0, height - len(pixels))), (0, 0), (0, 0)))
         return [pixels[top : top + height] for top in self._tops(len(pixels))]
 
-    def _write(self, samples: Sequence[Sample]) -> None:
-        for abandoned in self.path.parent.glob(f".*.{self.path.name}"):
-            abandoned.unlink()
-        if self.size_in_bytes > shutil.disk_usage(self.path.parent).free:
+    def _write(self, samples: Sequence[Sample], path: Path) -> None:
+        if self.size_in_bytes > shutil.disk_usage(path.parent).free:
             raise WoodlightError(
-                f"the decoded frames need {self.size_in_bytes / 1e9:.1f} GB in {self.path.parent}; "
+                f"the decoded frames need {self.size_in_bytes / 1e9:.1f} GB in {path.parent}; "
                 "make room there, or point WOODLIGHT_CACHE at a larger disk"
             )
-        with atomic(self.path) as partial, partial.open("wb") as file:
+        with path.open("wb") as file:
             for windows in progress(ahead(self._windows, samples, min(cores(), 8)), "Decoding", len(samples)):
                 file.writelines(window.tobytes() for window in windows)
 

@@ -100,7 +100,7 @@ def _truth(entry: Entry, probe: Probe, numbers: dict[str, int], problems: list[P
     actual = (probe.width, probe.height)
     stated = entry.size or actual
     if stated not in (actual, FRACTIONS):
-        turned = stated == actual[::-1] or min(stated) <= 0
+        turned = stated == actual[::-1] or not all(0 < side < np.inf for side in stated)
         outcome = "they were drawn with another rotation" if turned else "the boxes are scaled to match"
         report(
             "other size",

@@ -8,7 +8,7 @@ from PIL import Image
 
 from woodlight.core.classes import PAPER
 from woodlight.core.detections import Detections
-from woodlight.core.files import atomic, cache_folder, digest, to_yaml
+from woodlight.core.files import cached, to_yaml
 from woodlight.data.writers import yolo_lines
 
 WIDTH, HEIGHT = 192, 64
@@ -20,11 +20,7 @@ _DARK = (38, 26, 20)
 
 def folder() -> Path:
     """The synthetic data set in YOLO layout, made on first use and again whenever this file changes."""
-    path = cache_folder("synthetic") / digest(Path(__file__).read_bytes())
-    if not path.exists():
-        with atomic(path) as partial:
-            write(partial, _BOARDS, _FRAMES_PER_BOARD)
-    return path
+    return cached("synthetic", Path(__file__).read_bytes(), lambda root: write(root, _BOARDS, _FRAMES_PER_BOARD))
 
 
 def write(root: Path, boards: dict[str, int], frames: int, seed: int = 0) -> None:

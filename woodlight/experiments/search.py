@@ -139,7 +139,9 @@ def _charts(ledger: Ledger, complete: list[FrozenTrial], data: str) -> dict[str,
     if len(complete) > 1:
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
         with warnings.catch_warnings(action="ignore"):  # It warns that it looks for low targets, hence the minus.
-            weights = optuna.importance.get_param_importances(ledger.study, evaluator=evaluator, target=lambda t: -t.values[0])
+            weights = optuna.importance.get_param_importances(
+                ledger.study, evaluator=evaluator, target=lambda t: -t.values[0]
+            )
         charts["importance"] = plots.bars(
             f"Importance on {data}, from {len(complete)} trials", "PED-ANOVA share", weights
         )

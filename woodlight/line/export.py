@@ -1,25 +1,42 @@
 """Trained weights to ONNX or OpenVINO, with their card inside."""
 
+import contextlib
 import io
+import logging
+import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from woodlight.core.errors import WoodlightError, require, unknown
-from woodlight.core.files import StrPath, atomic
-from woodlight.core.weights import CARD_KEY
+from woodlight.core.files import StrPath, atomic, existing
+from woodlight.core.geometry import View
+from woodlight.core.images import ImageFile, is_image, walk
+from woodlight.core.weights import CARD_KEY, Card
 from woodlight.line.trained import load_detector
 from woodlight.models.runtime import Deployed
 
+_CALIBRATION_IMAGES = 128
 
-def export(to: str, out: StrPath, weights: StrPath | None = None, *, trust: str | None = None) -> Path:
-    """The model takes one uint8 RGB image (1, height, width, 3) of any size, and gives boxes and scores before NMS."""
+
+def export(
+    to: str, out: StrPath, weights: StrPath | None = None, *, int8: StrPath | None = None, trust: str | None = None
+) -> Path:
+    """The model takes one uint8 RGB image (1, height, width, 3) of any size, and gives boxes and scores before NMS.
+
+    `int8` is a folder of images to calibrate an 8-bit OpenVINO model on.
+    """
     to, out = to.lower(), Path(out)
     if to not in ("onnx", "openvino"):
         raise unknown("format", to, ("onnx", "openvino"))
     for module in {"onnx", to}:
         require(module, to)
+    if int8:
+        require("nncf", "int8")
+        if to != "openvino":
+            raise WoodlightError("INT8 is for --to openvino")
     import onnx
 
     if to == "onnx" and out.suffix.lower() != ".onnx":
@@ -49,8 +66,33 @@ def export(to: str, out: StrPath, weights: StrPath | None = None, *, trust: str 
     import openvino
 
     converted = openvino.Core().read_model(traced.getvalue())
+    if int8:
+        converted = _quantised(converted, existing(int8), card)
     converted.set_rt_info(card.dumps(), CARD_KEY)
     xml = out if out.suffix.lower() == ".xml" else out / "model.xml"
     with atomic(xml) as partial, atomic(xml.with_suffix(".bin")) as tensors:
         openvino.serialize(converted, partial, tensors)
     return out
+
+
+def _quantised(model: Any, folder: Path, card: Card) -> Any:
+    import nncf
+
+    files = list(filter(is_image, walk(folder)))
+    if not files:
+        raise WoodlightError(f"{folder}: holds no images to calibrate on")
+    frames = []
+    for image in map(ImageFile, files[:: -(-len(files) // _CALIBRATION_IMAGES)]):
+        pixels = View.of(image.width, image.height, card.width).pixels(image)
+        frames.append(pixels[None, max(0, len(pixels) - card.height) // 2 :][:, : card.height].copy())
+    # The detector's own operations decode boxes, and 8 bits cannot hold a coordinate.
+    decoding = nncf.IgnoredScope(patterns=["/detector/[^/]+$", "/detector/head/Concat.*"], validate=False)
+    nncf.set_log_level(logging.ERROR)
+    with contextlib.redirect_stdout(sys.stderr):
+        return nncf.quantize(
+            model,
+            nncf.Dataset(frames),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(frames),
+            ignored_scope=decoding,
+        )

@@ -29,7 +29,7 @@ class Back(Schema):
 class Rules(Schema):
     margin_mm: NonNegative = 5
     kerf_mm: NonNegative = 4
-    shortest_mm: Length = 150
+    shortest_mm: Length = 100
     longest_mm: Length = 900
     classes: dict[str, ClassRule] = {}
     prices: dict[Length, Positive] = {}

@@ -6,7 +6,7 @@ import numpy as np
 
 import woodlight
 from woodlight.core.errors import WoodlightError, installed, require, unknown
-from woodlight.core.files import StrPath, atomic, cache_folder, digest
+from woodlight.core.files import StrPath, cached, digest
 from woodlight.core.hardware import cores, keep_freed_memory
 from woodlight.core.progress import log
 from woodlight.core.weights import CARD_KEY, Card, find_weights, read_card
@@ -34,15 +34,15 @@ def open_scanner(weights: StrPath | None, runtime: str = "torch", trust: str | N
         from woodlight.models.runtime import TorchNetwork
 
         return Scanner(TorchNetwork(load_detector(path, trust)[0]), card)
-    converted = cache_folder("exports") / digest([digest(path.read_bytes()), runtime, woodlight.__version__])
-    model = converted / ("model.onnx" if runtime == "onnx" else "model.xml")
-    if not converted.exists():
+    name = "model.onnx" if runtime == "onnx" else "model.xml"
+
+    def convert(folder: Path) -> None:
         from woodlight.line.export import export
 
         log.info(f"Converting {path.name} for {runtime}, once")
-        with atomic(converted) as partial:
-            export(runtime, partial / model.name, path, trust=trust)
-    return open_scanner(model)
+        export(runtime, folder / name, path, trust=trust)
+
+    return open_scanner(cached("exports", [digest(path.read_bytes()), runtime, woodlight.__version__], convert) / name)
 
 
 def _onnx(path: Path) -> Scanner:

@@ -55,7 +55,8 @@ class TorchNetwork:
 
     @torch.no_grad()
     def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        boxes, scores = self.module(torch.from_numpy(pixels).to(self.device))
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            boxes, scores = self.module(torch.from_numpy(pixels).to(self.device))
         return boxes.cpu().numpy(), scores.cpu().numpy()
 
     def flops(self, pixels: np.ndarray) -> int:

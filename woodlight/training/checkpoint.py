@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from woodlight.core.errors import WoodlightError
-from woodlight.core.files import atomic, check_format
+from woodlight.core.files import atomic, check_format, remove_partials
 
 FORMAT = 1
 
@@ -18,8 +18,7 @@ FORMAT = 1
 class AtomicCheckpoints(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         path = Path(path)
-        for abandoned in path.parent.glob(f".*.{path.name}"):
-            abandoned.unlink()
+        remove_partials(path)
         # Through memory, because torch reports a full disk as an error of its own and not as the system's.
         torch.save({**checkpoint, "woodlight_format": FORMAT}, content := io.BytesIO())
         with atomic(path) as partial, partial.open("wb") as file:

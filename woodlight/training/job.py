@@ -3,7 +3,7 @@
 import functools
 import inspect
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ import woodlight
 from woodlight.core.errors import WoodlightError
 from woodlight.core.files import PACKAGE, digest, existing
 from woodlight.core.hardware import cores
+from woodlight.core.progress import log
 from woodlight.core.schema import flattened
 from woodlight.core.settings import DataSettings, Settings
-from woodlight.core.weights import find_weights, read_card
+from woodlight.core.weights import SEEN_DIGITS, find_weights, read_card
 from woodlight.data.dataset import Dataset
 from woodlight.data.preparation import prepare_dataset
 from woodlight.models.registry import ARCHITECTURES, detector_class, resolve
@@ -54,13 +55,26 @@ class Planner:
     def job(self, settings: Settings) -> Job:
         settings = settings.model_copy(update={"model": resolve(settings.model)})
         _check(settings)
-        if settings.train.weights:
-            path = find_weights(settings.train.weights)
-            width = read_card(path).width
-            data = settings.data.model_copy(update={"width": settings.data.width or width})
-            train = settings.train.model_copy(update={"weights": str(path)})
-            settings = settings.model_copy(update={"data": data, "train": train})
-        return Job(settings, *self._dataset(settings.data))
+        if not settings.train.weights:
+            return Job(settings, *self._dataset(settings.data))
+        card = read_card(path := find_weights(settings.train.weights))
+        data = settings.data.model_copy(update={"width": settings.data.width or card.width})
+        train = settings.train.model_copy(update={"weights": str(path)})
+        job = Job(settings.model_copy(update={"data": data, "train": train}), *self._dataset(data))
+        # The earlier weights may have seen images that are test images now. Those would flatter the result.
+        seen = set(card.seen)
+        leaked = {s.digest for s in job.dataset.part("test") if s.digest[:SEEN_DIGITS] in seen}
+        if not leaked:
+            return job
+        if len(leaked) == len({sample.digest for sample in job.dataset.part("test")}):
+            raise WoodlightError(
+                f"{path} has seen all the test images of {job.dataset.name}; give data with a test split of other wood"
+            )
+        log.warning(f"note: {len(leaked)} test images that {path.name} has seen are left out")
+        dataset = replace(
+            job.dataset, samples=[sample for sample in job.dataset.samples if sample.digest not in leaked]
+        )
+        return Job(job.settings, dataset, dataset.digest())
 
     def _dataset(self, settings: DataSettings) -> tuple[Dataset, str]:
         key = settings.model_dump_json(exclude={"balance"})

@@ -13,7 +13,7 @@ from woodlight.core.files import to_yaml
 from woodlight.core.images import ImageFile, write_image
 from woodlight.core.sample import Sample
 from woodlight.core.tables import csv_text
-from woodlight.core.weights import SEEN_DIGITS, Card, save_weights
+from woodlight.core.weights import SEEN_DIGITS, Card, read_card, save_weights
 from woodlight.evaluation import pictures, plots
 from woodlight.evaluation.matching import RECALLS, Matches
 from woodlight.evaluation.metrics import mean_average_precision
@@ -31,6 +31,7 @@ def write_results(
 ) -> dict[str, Any]:
     """Score the best epoch from the image files, as `evaluate` does. The test split is read only if `test`."""
     data, settings = job.dataset, job.settings
+    earlier = set(read_card(Path(settings.train.weights)).seen) if settings.train.weights else set()
     card = Card(
         settings.model,
         data.classes,
@@ -40,7 +41,7 @@ def write_results(
         data=data.name,
         rename=settings.data.rename,
         only_own_classes=bool(settings.data.keep) or settings.data.protocol == "crops",
-        seen=sorted({sample.digest[:SEEN_DIGITS] for sample in data.samples if sample.split != "test"}),
+        seen=sorted({sample.digest[:SEEN_DIGITS] for sample in data.samples if sample.split != "test"} | earlier),
     )
     network = TorchNetwork(detector)
     scanner = Scanner(network, card)

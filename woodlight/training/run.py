@@ -137,9 +137,9 @@ def _open_run(job: Job, store: Store, checkpoint: Path, tags: dict[str, str], te
                 "Use its settings to go on, or delete it to start again"
             )
         log.info(f"{job.settings.name}: going on after epoch {len(saved['outcome']['history'])}")
-    for run in store.search(key=key, place=tags["place"]):
+    for run in store.search(key=key):
         cut_short = run.status == "RUNNING" or run.tags.get("outcome") == "KeyboardInterrupt"
-        if run.id == saved["run"] if saved else cut_short:
+        if (run.id == saved["run"]) if saved else (cut_short and run.tags["place"] == tags["place"]):
             store.client.update_run(run.id, "RUNNING")
             store.log(
                 run.id, params=flattened(job.settings.model_dump(mode="json")) if not run.run.data.params else None

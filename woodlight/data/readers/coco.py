@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from woodlight.core.errors import WoodlightError
 from woodlight.core.files import read_json
-from woodlight.data.readers.listing import Box, Entry, Listing, outline, split_named
+from woodlight.data.readers.listing import Box, Entry, Listing, named, outline, split_named
 
 
 def read(root: Path, files: list[Path], labels: list[Path]) -> Listing:
@@ -15,7 +15,7 @@ def read(root: Path, files: list[Path], labels: list[Path]) -> Listing:
         content = read_json(label)
         if not isinstance(content, dict) or not {"images", "annotations"} & content.keys():
             return
-        names = {category["id"]: str(category["name"]) for category in content["categories"]}
+        names = {category["id"]: named(category["name"]) for category in content["categories"]}
         entries: dict[object, Entry | None] = {}
         for image in content["images"]:
             name = PurePosixPath(image["file_name"].replace("\\", "/"))

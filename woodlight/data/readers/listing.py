@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from woodlight.core.classes import class_key
 from woodlight.core.errors import WoodlightError, one_line
 from woodlight.core.images import is_image
 from woodlight.data.dataset import Problem
@@ -39,6 +40,12 @@ class BadLine(WoodlightError):
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
+
+
+def named(name: object) -> str:
+    if name is None or not class_key(str(name)):
+        raise WoodlightError("a class has no name")
+    return str(name)
 
 
 def outline(points: Sequence[Sequence[float]]) -> list[float]:

@@ -12,7 +12,7 @@ from woodlight.core.classes import class_key
 from woodlight.core.detections import area, intersection
 from woodlight.core.errors import WoodlightError
 from woodlight.core.files import read_json
-from woodlight.data.readers.listing import Box, Listing, outline
+from woodlight.data.readers.listing import Box, Listing, named, outline
 
 
 def read(root: Path, files: list[Path], labels: list[Path]) -> Listing:
@@ -23,7 +23,10 @@ def read(root: Path, files: list[Path], labels: list[Path]) -> Listing:
         if entry := listing.entry(label, label.stem if listing.has_image(label.stem) else image.stem, image.suffix):
             content = read_json(label)
             entry.size = float(content["size"]["width"]), float(content["size"]["height"])
-            drawn = [(shape["geometryType"], Box(shape["classTitle"], _corners(shape))) for shape in content["objects"]]
+            drawn = [
+                (shape["geometryType"], Box(named(shape["classTitle"]), _corners(shape)))
+                for shape in content["objects"]
+            ]
             rectangles = [box for kind, box in drawn if kind == "rectangle"]
             entry.boxes = rectangles + [b for kind, b in drawn if kind != "rectangle" and not _repeats(b, rectangles)]
 

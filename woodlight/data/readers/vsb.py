@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from woodlight.core.errors import WoodlightError, one_line
-from woodlight.core.files import atomic, cache_folder, digest
+from woodlight.core.files import cached
 from woodlight.core.progress import progress
-from woodlight.data.readers.listing import FRACTIONS, BadLine, Box, Entry, Listing, from_centre
+from woodlight.data.readers.listing import FRACTIONS, BadLine, Box, Entry, Listing, from_centre, named
 from woodlight.data.readers.rows import rows
 
 ENDING = "_anno.txt"
@@ -35,23 +35,22 @@ def read_parquet(root: Path, files: list[Path]) -> Listing:
     listing = Listing(root, [])
 
     def read(file: Path) -> None:
-        stat = file.stat()
-        folder = cache_folder("parquet") / digest([str(file.resolve()), stat.st_size, stat.st_mtime_ns])
+        def unpack(folder: Path) -> None:
+            folder.mkdir()
+            images = (row for batch in table.iter_batches(32, columns=["id", "image"]) for row in batch.to_pylist())
+            for row in progress(images, f"Unpacking {file.name}", table.metadata.num_rows):
+                (folder / f"{int(row['id'])}.jpg").write_bytes(row["image"]["bytes"])
+
         try:
             table = pyarrow.parquet.ParquetFile(file)
             if lacking := {"id", "image", "objects"} - set(table.schema_arrow.names):
                 raise WoodlightError(f"lacks the column '{min(lacking)}'")
+            folder = cached("parquet", [str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns], unpack)
             for row in table.read(["id", "objects"]).to_pylist():
-                boxes = [Box(found["label"], from_centre(*found["bb"])) for found in row["objects"] or []]
-                listing.add(Entry(folder / f"{int(row['id'])}.jpg", file, boxes, FRACTIONS))
-            if not folder.exists():
-                with atomic(folder) as partial:
-                    partial.mkdir()
-                    images = (
-                        row for batch in table.iter_batches(32, columns=["id", "image"]) for row in batch.to_pylist()
-                    )
-                    for row in progress(images, f"Unpacking {file.name}", table.metadata.num_rows):
-                        (partial / f"{int(row['id'])}.jpg").write_bytes(row["image"]["bytes"])
+                if (image := folder / f"{int(row['id'])}.jpg") in listing.entries:
+                    raise WoodlightError(f"holds the id {row['id']} twice")
+                boxes = [Box(named(found["label"]), from_centre(*found["bb"])) for found in row["objects"] or []]
+                listing.add(Entry(image, file, boxes, FRACTIONS))
         except pyarrow.ArrowException as error:
             raise WoodlightError(f"is not a whole Parquet file: {one_line(error)}") from None
 

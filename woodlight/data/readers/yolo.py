@@ -76,6 +76,8 @@ def read_described(description: Path, names: list[str] | None) -> Listing:
         if file.suffix.lower() == ".txt"
     ]
     labels = [file for file in texts if listing.has_image(file.stem)]
+    if not (names or content.get("names")):
+        names = next((class_list(file) for file in root.iterdir() if file.name.lower() in _CLASS_FILES), None)
     _read_labels(listing, labels, dict(enumerate(names)) if names else _names(content, description))
     return listing
 
