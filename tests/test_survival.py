@@ -48,6 +48,7 @@ def checkpoints(folder):
 
 
 def test_a_sweep_killed_ten_times_gives_the_same_table(boards, tmp_path, monkeypatch):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Children would inherit a background job's "ignore".
     calm, rough, rng = tmp_path / "calm", tmp_path / "rough", random.Random(0)
     assert start_sweep(calm, boards, "--workers", "2", epochs=14).wait(600) == 0
     for kill in range(11):

@@ -194,3 +194,11 @@ def test_each_budget_runs(boards, budget):
         settings = plan_grid(chosen, [0], Planner()).jobs[variant, 0].settings
         result = woodlight.train(write(f"{name}.yaml", settings.model_dump(mode="json")))
         assert 0 < result.summary["history"][0]["loss"] < float("inf")
+
+
+@pytest.mark.slow
+def test_two_ranks_share_one_trial(boards, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    result = sweep({"variants": {"Plain": {}}}, boards, devices=2)
+    assert [trial.state for trial in Ledger(result.study).trials()] == [TrialState.COMPLETE]
+    assert [(run.status, run.run.data.params["devices"]) for run in trained_runs()] == [("FINISHED", "2")]

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import socket
 import sys
 import threading
@@ -116,6 +117,7 @@ def _end_with_parent() -> None:
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore the pool's stop.
     work, sys.path[:] = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     log.setLevel("WARNING")  # The pool shows the progress of all its workers.

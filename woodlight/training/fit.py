@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import time
 import warnings
 from collections.abc import Callable
@@ -139,5 +140,6 @@ def fit(module: DetectorModule, data: LightningDataModule, recorder: Recorder, c
             trainer.fit(
                 module, datamodule=data, ckpt_path=recorder.checkpoint if recorder.checkpoint.exists() else None
             )
-        except SystemExit:  # Lightning's answer to Ctrl-C and SIGTERM
+        except SystemExit:  # Lightning's answer to Ctrl-C and SIGTERM, after which it ignores Ctrl-C.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             raise KeyboardInterrupt from None
