@@ -50,9 +50,9 @@ def checkpoints(folder):
 def test_a_sweep_killed_ten_times_gives_the_same_table(boards, tmp_path, monkeypatch):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Children would inherit a background job's "ignore".
     calm, rough, rng = tmp_path / "calm", tmp_path / "rough", random.Random(0)
-    assert start_sweep(calm, boards, "--workers", "2", epochs=14).wait(600) == 0
+    assert start_sweep(calm, boards, "--workers", "2", epochs=24).wait(600) == 0
     for kill in range(11):
-        before, process = checkpoints(rough), start_sweep(rough, boards, "--workers", "2", epochs=14)
+        before, process = checkpoints(rough), start_sweep(rough, boards, "--workers", "2", epochs=24)
         if kill % 4 == 0:  # While it starts and makes its databases
             wait_for((rough / "mlruns").exists)
             time.sleep(rng.uniform(0, 4))
@@ -62,7 +62,7 @@ def test_a_sweep_killed_ten_times_gives_the_same_table(boards, tmp_path, monkeyp
         assert process.poll() is None
         process.send_signal(signal.SIGINT if kill == 10 else signal.SIGKILL)
         assert process.wait(120) != 0
-    assert start_sweep(rough, boards, "--workers", "2", epochs=14).wait(600) == 0
+    assert start_sweep(rough, boards, "--workers", "2", epochs=24).wait(600) == 0
 
     for name in ("mine.csv", "mine.md"):
         assert (rough / "results" / name).read_text() == (calm / "results" / name).read_text()
