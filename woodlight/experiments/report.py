@@ -2,12 +2,14 @@
 
 import base64
 import datetime
+import io
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from PIL import Image
 
 import woodlight
 from woodlight.core.errors import WoodlightError
@@ -35,7 +37,7 @@ def report(out: StrPath = "results/report.html") -> Path:
     newest: dict[tuple[str, str, str], Comparison] = {}
     for run in _finished(store, "sweep"):
         comparison = Comparison.of(run)
-        newest.setdefault((comparison.data, comparison.name, comparison.budget), comparison)
+        newest.setdefault((comparison.name, comparison.data, comparison.budget), comparison)
     sections = []
     for _, comparison in progress(sorted(newest.items()), "Sweeps"):
         rows = comparison.rows(store)
@@ -69,7 +71,7 @@ def _section(made: list[Table], rows: Sequence[Row], data: str) -> dict[str, Any
     best = max(rows, key=lambda row: row.mean("val", "map50") or 0, default=None)
     models = {
         row.name: {
-            title: _inline(path.read_bytes(), path.suffix)
+            title: _inline(path.read_bytes())
             for name, title in _RUN_FIGURES.items()
             if (path := row.runs[0].artifact(f"figures/{name}"))
         }
@@ -82,12 +84,14 @@ def _section(made: list[Table], rows: Sequence[Row], data: str) -> dict[str, Any
         "data": data,
         "tables": made,
         "verdicts": verdicts,
-        "charts": {name: _inline(png, ".png") for name, png in comparison_charts(rows, data).items()},
+        "charts": {name: _inline(png) for name, png in comparison_charts(rows, data).items()},
         "best": best.name if best else None,
         "gallery": models[best.name].pop(_RUN_FIGURES["worst.jpg"], None) if best else None,
         "models": models,
     }
 
 
-def _inline(content: bytes, suffix: str) -> str:
-    return f"data:image/{'png' if suffix == '.png' else 'jpeg'};base64,{base64.b64encode(content).decode()}"
+def _inline(picture: bytes) -> str:
+    """As WebP, which keeps the report small enough to mail."""
+    Image.open(io.BytesIO(picture)).convert("RGB").save(small := io.BytesIO(), "webp", quality=75, method=1)
+    return f"data:image/webp;base64,{base64.b64encode(small.getvalue()).decode()}"

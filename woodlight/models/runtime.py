@@ -1,7 +1,9 @@
 """A trained detector as a function on arrays, and its state to and from arrays."""
 
 import copy
-from collections.abc import Mapping
+import time
+import timeit
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -64,6 +66,11 @@ class TorchNetwork:
         with FlopCounterMode(display=False) as counter:
             self(pixels)
         return counter.get_total_flops()
+
+    def time(self, work: Callable[[], object]) -> float:
+        """The best of seven, in seconds. One thread is timed by its CPU time, which a busy machine does not stretch."""
+        alone = self.device.type == "cpu" and torch.get_num_threads() == 1
+        return min(timeit.repeat(work, timer=time.thread_time if alone else time.perf_counter, number=1, repeat=7))
 
     @property
     def hardware(self) -> str:

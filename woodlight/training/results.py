@@ -1,7 +1,6 @@
 """What a run leaves behind: its weights, predictions, figures and summary."""
 
 import json
-import timeit
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -57,8 +56,7 @@ def write_results(
         "threshold": card.threshold,
         "parameters": detector.deployed_parameters(),
         "gflops": network.flops(frame[None]) / 1e9,
-        "milliseconds": 1000
-        * min(timeit.repeat(lambda: list(scanner.scan([frame], len(frame), card.threshold)), number=1, repeat=7)),
+        "milliseconds": 1000 * network.time(lambda: list(scanner.scan([frame], len(frame), card.threshold))),
         "hardware": network.hardware,
         "imagenet": bool(settings.train.pretrained) if detector.imagenet else None,
         "history": outcome["history"],
