@@ -31,7 +31,9 @@ def frame_size(samples: Sequence[Sample], width: int | None, max_width: int) -> 
         width = max(32, 32 * round(float(np.median(fitting)) / 32))
     heights = [width * _BOARD_WINDOW_ASPECT if is_board(s.width, s.height) else s.view(width).height for s in samples]
     usual = float(np.median(heights))
-    return width, max(32, round(max(height for height in heights if height <= 1.25 * usual)))
+    # Slightly taller frames fit whole, unless that would add a row of stride-32 cells to every image.
+    tallest = min(1.25 * usual, 32 * -(-usual // 32))
+    return width, max(32, round(max(height for height in heights if height <= tallest)))
 
 
 class Frames:

@@ -30,11 +30,11 @@ def probe_all(root: Path, images: list[Path]) -> list[Probe | WoodlightError]:
                 return Probe(*last[1])
             image = ImageFile(path)
             image.pixels(scale=1 / 8)
+            found = Probe(image.width, image.height, digest(path.read_bytes()))
         except WoodlightError as error:
             return error
         except OSError as error:
             return WoodlightError(f"{path}: {error.strerror}")
-        found = Probe(image.width, image.height, digest(image.data))
         news[str(path)] = [stamp, found]
         return found
 

@@ -20,7 +20,7 @@ Network = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _LONGEST_TILE = 1120
 _OVERLAP = 96
-_BATCH_PIXELS = 1_500_000
+_BATCH_PIXELS = 2_500_000
 _BATCH_IMAGES = 16
 
 
@@ -61,13 +61,14 @@ class Scanner:
         count = len(tile_tops(length, max(_LONGEST_TILE, frame), _OVERLAP))
         if count == 1:
             return length, [0]
+        count += count % 2  # Tiles go through in pairs, one for each of two cores.
         tile = 32 * -(-(length + (count - 1) * _OVERLAP) // (32 * count))
         return tile, tile_tops(length, tile, _OVERLAP)
 
     def _run(self, tiles: Iterator[np.ndarray], floor: float) -> Iterator[Detections]:
         for first in tiles:
             height, width, _ = first.shape
-            more = min(_BATCH_IMAGES, max(1, _BATCH_PIXELS // (height * width))) - 1
+            more = min(_BATCH_IMAGES, max(2, _BATCH_PIXELS // (2 * height * width) * 2)) - 1
             pixels = np.stack([first, *itertools.islice(tiles, more)])
             # A short image is padded as it is in training, not stretched.
             pixels = np.pad(pixels, ((0, 0), (0, max(0, self.card.height - height)), (0, 0), (0, 0)))
