@@ -236,3 +236,10 @@ def test_the_shipped_weights_on_a_real_board(real):
     truth = Detections.of([defect["box"] for defect in json.loads((real / "board/board.json").read_text())])
     overlaps = iou(corners(woodlight.Inspector("shipped")(real / "board/board.jpg").defects), truth.boxes) >= 0.3
     assert overlaps.any(0).mean() >= 0.9 and overlaps.any(1).mean() >= 0.9
+
+
+@pytest.mark.slow
+def test_int8_stays_close(trained, boards):
+    woodlight.export("openvino", "small", trained.weights, int8=boards / "images/train")
+    assert Path("small/model.bin").stat().st_size < trained.weights.stat().st_size / 3
+    assert woodlight.evaluate(weights="small")["map50"] == pytest.approx(trained.summary["test"]["map50"], abs=0.04)
