@@ -51,7 +51,7 @@ class ImageFile:
         self.path = path
         try:
             with warnings.catch_warnings(action="ignore"), Image.open(path) as header:
-                is_jpeg = header.format in ("JPEG", "MPO")
+                self._is_jpeg = header.format in ("JPEG", "MPO")
                 self.width, self.height = header.size
                 if self.width * self.height > MAX_PIXELS:
                     raise WoodlightError(
@@ -60,19 +60,22 @@ class ImageFile:
                 # The base method reads the header alone; PNG's own would decode the image. TIFF sizes come turned.
                 if header.format != "TIFF" and Image.Image.getexif(header).get(ExifTags.Base.Orientation, 1) > 4:
                     self.width, self.height = self.height, self.width
-            self._jpeg = path.read_bytes() if is_jpeg else None
+            # From a file, OpenCV fills in what a truncated JPEG lacks, and fails on a turned TIFF.
+            self._data = path.read_bytes() if self._is_jpeg or header.format == "TIFF" else None
         except (OSError, SyntaxError, ValueError) as error:
             raise WoodlightError(f"{path}: {getattr(error, 'strerror', None) or 'is not a readable image'}") from None
 
     def pixels(self, scale: float = 1.0) -> np.ndarray:
         """The image at `scale` times its size or more: a JPEG decodes faster at 1/2, 1/4 or 1/8."""
-        if self._jpeg is None:
-            pixels = cv2.imread(str(self.path), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-        elif self._jpeg.rfind(b"\xff\xd9") < self._jpeg.rfind(b"\xff\xda", 0, 1 << 17):
+        flags, data = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH, self._data
+        if self._is_jpeg:
+            flags = next((flag for factor, flag in _REDUCED.items() if factor * scale <= 1), flags)
+        if data is None:
+            pixels = cv2.imread(str(self.path), flags)
+        elif self._is_jpeg and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda", 0, 1 << 17):
             pixels = None  # No end marker: a scanner may reserve the full length first, which would decode as grey.
-        else:  # From memory, because from a file OpenCV fills in what a truncated JPEG lacks.
-            flags = next((flag for factor, flag in _REDUCED.items() if factor * scale <= 1), cv2.IMREAD_COLOR)
-            pixels = cv2.imdecode(np.frombuffer(self._jpeg, np.uint8), flags)
+        else:
+            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
         if pixels is None:
             raise WoodlightError(f"{self.path}: is truncated or damaged")
         return as_rgb8(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels))
