@@ -178,6 +178,11 @@ def test_workers_share_the_gpus_evenly():
     assert dealt(8, 1) == list("45674567") and dealt(2, 2) == ["4,5", "6,7"]
 
 
+def test_workers_keep_to_the_users_thread_limit(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert environment(0, 1, 1, [])["OMP_NUM_THREADS"] == "1"
+
+
 def test_variants_on_different_test_wood_are_refused(boards):
     with pytest.raises(WoodlightError, match="different test images"):
         sweep({"variants": {"a": {}, "b": {"set": {"data.split": "fresh"}}}}, boards)

@@ -24,8 +24,9 @@ def default_workers(devices: int) -> int:
 
 
 def environment(slot: int, workers: int, devices: int, gpus: list[str]) -> dict[str, str]:
-    """GPUs are dealt round, so that more workers than GPUs share them evenly."""
-    threads = str(max(1, cores() // workers))
+    """GPUs are dealt round, so that more workers than GPUs share them evenly. OMP_NUM_THREADS is a limit."""
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    threads = str(max(1, min(cores() // workers, int(allowed) if allowed.isdecimal() else cores())))
     shares = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
     if gpus:
         shares["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[(slot * devices + i) % len(gpus)] for i in range(devices))
