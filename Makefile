@@ -6,7 +6,7 @@ SWEEPS := ablation comparison ssd tune
 OPTIONS = $(if $(DATA),--data "$(DATA)") $(if $(BUDGET),--budget "$(BUDGET)") $(if $(SEEDS),--seeds "$(SEEDS)") \
 	$(if $(WORKERS),--workers "$(WORKERS)") $(if $(MODEL),--model "$(MODEL)") $(ARGS)
 
-.PHONY: $(SWEEPS) paper report ui install lint test test-slow benchmark
+.PHONY: $(SWEEPS) paper report ui install lint test test-slow tables benchmark
 .NOTPARALLEL:
 
 $(SWEEPS): $(READY)
@@ -28,12 +28,16 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python benchmarks/tables.py --check
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadscope
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+tables: $(READY)
+	$(BIN)/python benchmarks/tables.py
 
 # The peer is AGPL, so it gets an environment of its own.
 .venv-peer/installed: benchmarks/peer.txt

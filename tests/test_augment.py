@@ -17,9 +17,9 @@ from woodlight.data.transforms import Transform
 PLAIN = dict.fromkeys(["mosaic", "scale", "shift", "flip_across", "flip_along", "brightness", "saturation", "tint"], 0)
 
 
-def marked(count):
+def marked(count, width=96):
     """Black frames, each with one box in the channel of its label."""
-    frames = torch.zeros(count, 48, 96, 3, dtype=torch.uint8)
+    frames = torch.zeros(count, 48, width, 3, dtype=torch.uint8)
     boxes = torch.tensor([[[10.0 + 9 * i, 8 + 2 * i, 34 + 9 * i, 26 + 2 * i], [0, 0, 0, 0]] for i in range(count)])
     for i, (left, top, right, bottom) in enumerate(boxes[:, 0].long()):
         frames[i, top:bottom, left:right, i % 3] = 255
@@ -34,14 +34,15 @@ def test_with_everything_off_the_batch_is_unchanged():
     assert kept[:, 0].tolist() == [0, 1, 2] and (kept[:, 1:] == -1).all()
 
 
-@given(st.integers(0, 10**6), st.integers(1, 5), st.booleans())
-def test_boxes_follow_their_pixels(seed, count, mosaic):
-    settings = AugmentSettings(brightness=0, saturation=0, tint=0, scale=0.5)
-    images, boxes, labels = augment(*marked(count), settings, mosaic, torch.Generator().manual_seed(seed))
+@given(st.integers(0, 10**6), st.integers(1, 5), st.booleans(), st.sampled_from([96, 400]))
+def test_boxes_follow_their_pixels(seed, count, mosaic, width):
+    settings = AugmentSettings(brightness=0, saturation=0, tint=0, scale=0.5, canvas=0.5)
+    images, boxes, labels = augment(*marked(count, width), settings, mosaic, torch.Generator().manual_seed(seed))
+    assert images.shape[3] == (min(width, 224) if mosaic else width)
     covered = torch.zeros_like(images, dtype=torch.bool)
     for i, j in (labels >= 0).nonzero():
         left, top, right, bottom = boxes[i, j].round().long().tolist()
-        assert 0 <= left < right <= 96 and 0 <= top < bottom <= 48
+        assert 0 <= left < right <= images.shape[3] and 0 <= top < bottom <= 48
         assert (images[i, labels[i, j], top + 1 : bottom - 1, left + 1 : right - 1] > 0.9).all()
         covered[i, labels[i, j], max(0, top - 1) : bottom + 1, max(0, left - 1) : right + 1] = True
     # What has no box is at most the slivers of four panes.

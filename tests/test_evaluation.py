@@ -76,17 +76,22 @@ def test_the_interval_covers_the_truth_with_two_seeds(seed_spread, board_spread)
 
     def side():
         scores = rng.normal(0, seed_spread, (2, 1)) + rng.normal(0, board_spread, 10)
-        return Resampled(scores.mean(1), draws @ scores.mean(0), 10)
+        return scores.mean(1), Resampled(draws @ scores.mean(0), 10)
 
-    wrong = np.mean([difference(side(), side()).verdict != "can't tell" for _ in range(600)])
+    def verdict():
+        (seeds, wood), (other_seeds, other_wood) = side(), side()
+        return difference(seeds, other_seeds, wood.variance_against(other_wood), 10).verdict
+
+    wrong = np.mean([verdict() != "can't tell" for _ in range(600)])
     assert 0.005 < wrong < 0.075
 
 
 def test_verdicts():
     wood = np.random.default_rng(0).normal(0, 0.1, 1000)  # Large, but the same for both sides.
-    low, high = (Resampled(np.array([0.5, 0.502, 0.498]) + gain, 0.5 + gain + wood, 10) for gain in (0, 0.02))
-    assert (difference(high, low).verdict, difference(low, high).verdict) == ("helps", "hurts")
-    assert difference(Resampled(high.seeds[:1], high.resamples, 10), low).verdict == "no verdict"
+    paired = Resampled(0.52 + wood, 10).variance_against(Resampled(0.5 + wood, 10))
+    low, high = [0.5, 0.502, 0.498], [0.52, 0.522, 0.518]
+    assert (difference(high, low, paired, 10).verdict, difference(low, high, paired, 10).verdict) == ("helps", "hurts")
+    assert difference(high[:1], low, paired, 10).verdict == "no verdict"
 
 
 def test_the_mills_figures_and_the_confusion_matrix():
@@ -105,6 +110,14 @@ def test_the_mills_figures_and_the_confusion_matrix():
 def test_scoring_keeps_several_classes_and_the_operator_sees_one():
     found = select(np.array([BOX, [0, 0, 10, 11], FAR]), np.array([[0.9, 0.4], [0.8, 0], [0, 0.0001]]), 0.001)
     assert found.labels.tolist() == [0, 1] and one_per_defect(found, 0.1).labels.tolist() == [0]
+
+
+@pytest.mark.parametrize("floor", [0.001, 0.5])
+def test_the_candidates_of_a_class_vote_on_a_box_whatever_the_floor(floor):
+    boxes = np.array([BOX, [0, 0, 10, 14], [0, 0, 14, 10], FAR, [5, 5, 5, 5]])
+    found = select(boxes, np.array([[0.9, 0], [0.3, 0], [0, 0.6], [0.8, 0], [0.7, 0]]), floor)
+    np.testing.assert_allclose(found.boxes, [[0, 0, 10, 11], FAR, [5, 5, 5, 5], [0, 0, 14, 10]])
+    assert found.scores.tolist() == [0.9, 0.8, 0.7, 0.6]
 
 
 def test_evaluate_agrees_with_pycocotools_and_with_the_run(trained):

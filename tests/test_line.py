@@ -182,7 +182,7 @@ def test_an_exported_model_scores_as_the_trained_one(trained, command, to, out):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["sim-yolo", "yolov5", "yolov7", "yolov9", "yolox", "yolo-tiny", "ssd-vgg16", "densenet-ssd"]
+    "name", ["woodlight", "sim-yolo", "yolov5", "yolov7", "yolov9", "yolox", "yolo-tiny", "ssd-vgg16", "densenet-ssd"]
 )
 def test_each_family_exports_for_any_size(name):
     model = resolve(load_settings(name).model)

@@ -14,6 +14,7 @@ from woodlight.models.detector import Targets
 from woodlight.models.gradcam import grad_cam
 from woodlight.models.registry import build, list_models, resolve
 from woodlight.models.runtime import TorchNetwork
+from woodlight.models.yolo.distribution import BINS
 from woodlight.training.module import has_fast_bf16
 
 MODELS = list(bundled("configs"))
@@ -38,9 +39,9 @@ def tensors(pixels, truth):
     return torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255, Targets(*padded_boxes(truth, 1))
 
 
-def test_all_eleven_are_listed():
+def test_all_twelve_are_listed():
     assert {model["name"] for model in list_models()} >= {
-        *("yolov8", "sim-yolo", "yolov5", "yolov7", "yolox", "yolov9", "yolo-tiny"),
+        *("woodlight", "yolov8", "sim-yolo", "yolov5", "yolov7", "yolox", "yolov9", "yolo-tiny"),
         *("ssd-vgg16", "densenet-ssd", "faster-rcnn", "morphology-resnet152"),
     }
 
@@ -138,7 +139,23 @@ def test_overfits_a_few_images(name, switch):
     assert score >= 0.9
 
 
-def test_the_loss_is_one_graph_with_no_host_syncs():
-    detector = detector_of("sim-yolo")
+def test_woodlights_bins_hold_a_thin_crack_and_a_frame_long_one():
+    head, reach = detector_of("woodlight").head, torch.tensor([0, 2, 5, 112, 490]) / 8
+    torch.testing.assert_close(head.cells(head.bins(reach)), reach)
+    assert head.bins(reach)[2] > 1 and head.bins(reach)[-1] < BINS - 1
+
+
+def test_woodlights_stem_is_not_changed_by_training():
+    detector = detector_of("woodlight").train()
+    before = {name: tensor.clone() for name, tensor in detector.state_dict().items()}
+    sum(detector.losses(*tensors(*batch())).values()).backward()
+    torch.optim.SGD(detector.parameters(), 0.1).step()
+    changed = {name for name, tensor in detector.state_dict().items() if not torch.equal(tensor, before[name])}
+    assert {name.split(".")[2] for name in changed if name.startswith("backbone")} == {"blocks"}
+
+
+@pytest.mark.parametrize("name", ["sim-yolo", "woodlight"])
+def test_the_loss_is_one_graph_with_no_host_syncs(name):
+    detector = detector_of(name)
     losses = torch.compile(detector.losses, fullgraph=True, backend="eager")
     assert all(loss.isfinite() for loss in losses(*tensors(*batch())).values())

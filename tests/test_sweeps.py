@@ -12,10 +12,12 @@ import woodlight
 from woodlight.core.errors import WoodlightError
 from woodlight.core.files import bundled
 from woodlight.core.settings import load_settings
+from woodlight.experiments.comparison import read_figures
 from woodlight.experiments.grid import plan_grid
 from woodlight.experiments.ledger import Ledger
 from woodlight.experiments.pool import environment
 from woodlight.experiments.spec import Sweep
+from woodlight.experiments.tables import tables
 from woodlight.training.job import Planner
 from woodlight.training.store import Store
 
@@ -51,6 +53,7 @@ def test_a_sweep_from_table_to_report(own_boards, command):
     assert [set(trial.params) for trial in Ledger(result.study).trials()] == [{"variant", "seed", "model.mpdiou"}] * 4
 
     table = Path("results/mine.md").read_text()
+    assert tables(*read_figures(Path("results/mine-runs.jsonl")))[0].markdown() == table
     sweep(PAIR, own_boards, seeds=2, settings=settings)
     assert len(trained_runs()) == 4 and Path("results/mine.md").read_text() == table
 

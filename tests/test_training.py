@@ -16,8 +16,8 @@ from helpers import TINY, load, sets, write
 
 import woodlight
 from woodlight.core.errors import WoodlightError
-from woodlight.core.settings import load_settings
-from woodlight.core.weights import read_card, read_tensors
+from woodlight.core.settings import load_settings, run_settings
+from woodlight.core.weights import SHIPPED, Card, read_card, read_tensors, save_weights
 from woodlight.training.fit import Cluster
 from woodlight.training.job import Planner
 from woodlight.training.module import DetectorModule
@@ -130,6 +130,25 @@ def test_fine_tuning_takes_classes_by_name(trained, boards):
     np.testing.assert_array_equal(state["backbone.0.0.conv.weight"], earlier["backbone.0.0.conv.weight"])
     with pytest.raises(WoodlightError, match="does not fit"):
         starting_detector(settings.model_copy(update={"model": {"architecture": "yolox"}}), ["a"], [])
+
+
+def test_with_no_model_named_it_is_that_of_the_weights_or_woodlight():
+    assert run_settings(None).model == {"architecture": "woodlight"}
+    save_weights(Path("w.safetensors"), {}, Card({"architecture": "yolov8", "spd": True}, ["a"], 64, 64))
+    assert run_settings(None, {"train.weights": "w.safetensors"}).model["spd"] is True
+    assert run_settings("yolox", {"train.weights": "w.safetensors"}).model["architecture"] == "yolox"
+    save_weights(Path("w.safetensors"), {}, Card({"architecture": "planted:Net"}, ["a"], 64, 64))
+    with pytest.raises(WoodlightError, match="holds planted:Net"):
+        run_settings(None, {"train.weights": "w.safetensors"})
+
+
+def test_the_shipped_weights_fine_tune_to_other_classes_with_no_download(boards, monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    classes = {"data.keep": "Crack,Knot", "data.rename": {"Live_Knot": "Knot", "Dead_Knot": "Knot"}, "data.width": 192}
+    result = woodlight.train(data=boards, weights="shipped", settings=TINY | classes | {"train.lr": 1e-9})
+    assert read_card(result.weights).classes == ["Crack", "Knot"]
+    tuned, shipped, last = read_tensors(result.weights), read_tensors(SHIPPED), "head.classes.0.1.weight"
+    np.testing.assert_allclose(tuned[last][0], shipped[last][6], atol=1e-5)
 
 
 def test_imagenet_weights_come_from_a_file_or_fail_loudly(monkeypatch):

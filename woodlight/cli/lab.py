@@ -11,7 +11,10 @@ from woodlight.cli.options import Classes, Data, Devices, Json, Set, print_json,
 
 
 def train(
-    model: Annotated[str, Argument(help="A name from 'woodlight models', or a YAML file.")] = "yolov8",
+    model: Annotated[
+        str | None,
+        Argument(help="From 'woodlight models', or a YAML file. Default: woodlight, or that of --weights."),
+    ] = None,
     data: Data = None,
     out: Annotated[Path | None, Option(help="Default: results/MODEL.")] = None,
     epochs: int | None = None,
@@ -23,9 +26,10 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train one model. After an interruption, the same command goes on."""
-    from woodlight.core.settings import load_settings
+    from woodlight.core.settings import given, run_settings
 
-    load_settings(model, chosen := settings(changes, classes))  # A typing error shows before torch loads.
+    chosen = settings(changes, classes)
+    run_settings(model, chosen, given({"train.weights": weights}))  # A typing error shows before torch loads.
     result = woodlight.train(
         model, data, out, epochs=epochs, seed=seed, devices=devices, weights=weights, settings=chosen
     )

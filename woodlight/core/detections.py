@@ -10,7 +10,7 @@ import numpy as np
 SCORING_FLOOR = 0.001
 MAX_DETECTIONS = 100
 _MAX_CANDIDATES = 1000
-_SAME_CLASS_IOU = 0.6
+_VOTING_FLOOR = 0.02
 SAME_DEFECT_IOU = 0.4
 
 
@@ -86,29 +86,40 @@ class Detections:
         return [{"category": classes[label], "bbox": box, "score": score} for label, box, score in rows]
 
 
-def _suppress(found: Detections, groups: np.ndarray, overlap: float) -> Detections:
+def _suppress(found: Detections, groups: np.ndarray) -> Detections:
     if not len(found):
         return found
-    kept = cv2.dnn.NMSBoxesBatched(to_xywh(found.boxes), found.scores, groups.astype(np.int32), 0.0, overlap)  # type: ignore[arg-type]
+    kept = cv2.dnn.NMSBoxesBatched(to_xywh(found.boxes), found.scores, groups.astype(np.int32), 0.0, SAME_DEFECT_IOU)  # type: ignore[arg-type]
     return found[np.asarray(kept, np.int64)]
 
 
 def select(boxes: np.ndarray, scores: np.ndarray, floor: float, frames: int = 1) -> Detections:
     """Non-maximum suppression within each class, on an image that is `frames` training frames long.
 
-    `boxes` is (candidates, 4) and `scores` (candidates, classes). A box may keep several classes.
+    `boxes` is (candidates, 4) and `scores` (candidates, classes). A box may keep several classes. The candidates
+    around a box vote on its sides, and `floor` does not change where it lies.
     """
     flat = scores.ravel()
-    chosen = np.flatnonzero(flat >= floor)
+    chosen = np.flatnonzero(flat >= min(floor, _VOTING_FLOOR))
     if len(chosen) > (most := _MAX_CANDIDATES * frames):
         chosen = np.sort(chosen[np.argpartition(-flat[chosen], most)[:most]])
     rows, labels = np.divmod(chosen, scores.shape[1])
     found = Detections.of(boxes[rows], labels, flat[chosen])
     found = found[np.isfinite(found.boxes).all(axis=1)]
-    return _suppress(found, found.labels, _SAME_CLASS_IOU)[: MAX_DETECTIONS * frames]
+    sure = found[found.scores >= floor]
+    return _voted(_suppress(sure, sure.labels)[: MAX_DETECTIONS * frames], found[found.scores >= _VOTING_FLOOR])
+
+
+def _voted(kept: Detections, voters: Detections) -> Detections:
+    """Each box as the mean, weighted by score, of the voters of its class that overlap it."""
+    boxes, rows = kept.boxes.copy(), np.flatnonzero(kept.scores >= _VOTING_FLOOR)
+    agree = (iou(boxes[rows], voters.boxes) > SAME_DEFECT_IOU) & (kept.labels[rows, None] == voters.labels)
+    votes = (agree * voters.scores)[(some := agree.any(axis=1))]  # A box with no area agrees with none.
+    boxes[rows[some]] = votes @ voters.boxes / votes.sum(axis=1, keepdims=True)
+    return kept.at(boxes)
 
 
 def one_per_defect(found: Detections, threshold: float) -> Detections:
     """What an operator sees: boxes that reach the threshold, with one class each."""
     found = found[found.scores >= threshold]
-    return _suppress(found, np.zeros(len(found)), SAME_DEFECT_IOU)
+    return _suppress(found, np.zeros(len(found)))

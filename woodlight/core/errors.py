@@ -32,4 +32,4 @@ def installed(module: str) -> bool:
 
 def require(module: str, extra: str) -> None:
     if not installed(module):
-        raise WoodlightError(f"this needs {module}: in woodlight's folder, run pip install '.[{extra}]'")
+        raise WoodlightError(f"this needs {module}: run pip install 'woodlight[{extra}]'")

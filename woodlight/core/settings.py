@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from woodlight.core.errors import WoodlightError
-from woodlight.core.files import StrPath, find_yaml, read_yaml
+from woodlight.core.files import StrPath, bundled, find_yaml, read_yaml
 from woodlight.core.schema import Count, NonNegative, Positive, Schema, Share, layered
+from woodlight.core.weights import find_weights, read_card
 
+DEFAULT_MODEL = "woodlight"
 Width = Annotated[int, Field(ge=32, le=4096)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -42,6 +44,7 @@ class DataSettings(Schema):
 class AugmentSettings(Schema):
     mosaic: Share = 1.0
     mosaic_until: Share = 0.9
+    canvas: Annotated[Positive, Field(le=1)] = 1.0
     focus: Share = 0.8
     scale: Annotated[NonNegative, Field(le=3)] = 0.3
     shift: Share = 0.1
@@ -92,6 +95,17 @@ def load_settings(config: StrPath, *overrides: Mapping[str, Any]) -> Settings:
     if not isinstance(values.get("model"), dict) or "architecture" not in values["model"]:
         raise WoodlightError(f"{config}: needs 'model.architecture', or 'extends' with a bundled model's name")
     return Settings.parse(values, config)
+
+
+def run_settings(config: StrPath | None, *overrides: Mapping[str, Any]) -> Settings:
+    """With no `config`, the model is that of the weights that the run starts from, or else the default."""
+    settings = load_settings(config or DEFAULT_MODEL, *overrides)
+    if config or not settings.train.weights:
+        return settings
+    model = read_card(find_weights(settings.train.weights)).model
+    if model["architecture"] not in bundled("configs"):  # A file alone never makes woodlight import anything.
+        raise WoodlightError(f"{settings.train.weights}: holds {model['architecture']}; name that model's YAML too")
+    return load_settings(model["architecture"], {"model": model}, *overrides)
 
 
 def given(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,18 +10,22 @@ from woodlight.core.settings import AugmentSettings
 
 _LUMA = (0.299, 0.587, 0.114)
 _VISIBLE = 0.2
+_NARROWEST = 160
 
 
 def augment(
     frames: Tensor, boxes: Tensor, labels: Tensor, settings: AugmentSettings, mosaic: bool, generator: torch.Generator
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """From uint8 frames (n, height, width, 3) with padded boxes, to float images (n, 3, height, width) with theirs.
+    """From uint8 frames (n, height, width, 3) with padded boxes, to float images (n, 3, rows, columns) with theirs.
 
     Image i is split at a random point into four panes, which show frames i to i + 3, each at its own scale, place
-    and flip. Without mosaic, the first pane fills the image. Real boxes come first in the result.
+    and flip. Without mosaic, the first pane fills the image. A batch that is all mosaics may be narrower than its
+    frames. Real boxes come first in the result.
     """
     count, height, width, _ = frames.shape
     device = frames.device
+    narrow = min(width, max(_NARROWEST, 32 * math.ceil(settings.canvas * width / 32)))
+    columns = narrow if mosaic and settings.mosaic == 1 else width
 
     def uniform(*shape: int, low: float = 0, high: float = 1) -> Tensor:
         return low + (high - low) * torch.rand(count, *shape, generator=generator, device=device)
@@ -30,11 +34,11 @@ def augment(
         return torch.tensor(values, dtype=torch.float32).to(device, non_blocking=True)
 
     # From here on, tensors are (image, pane, axis).
-    size = constant(width, height)
+    size, canvas = constant(width, height), constant(columns, height)
     is_mosaic = uniform(1, 1) < settings.mosaic * mosaic
-    cut = torch.where(is_mosaic, (uniform(1, 2, low=0.2, high=0.8) * size).round(), size)
+    cut = torch.where(is_mosaic, (uniform(1, 2, low=0.2, high=0.8) * canvas).round(), canvas)
     far_side = constant(0, 0, 1, 0, 0, 1, 1, 1).view(4, 2) > 0
-    start, end = torch.where(far_side, cut, 0), torch.where(far_side, size, cut)
+    start, end = torch.where(far_side, cut, 0), torch.where(far_side, canvas, cut)
     source = (torch.arange(count, device=device)[:, None] + torch.arange(4, device=device)) % count
     boxes, labels = boxes[source], labels[source]
 
@@ -51,7 +55,9 @@ def augment(
     step = torch.where(uniform(4, 2) < constant(settings.flip_across, settings.flip_along), -1, 1) / scale
     origin = middle - step * (start + end) / 2  # frame = origin + step × image
 
-    images = _resample(_recolour(frames, settings, uniform(5, low=-1), constant(*_LUMA)), source, origin, step, cut)
+    images = _resample(
+        _recolour(frames, settings, uniform(5, low=-1), constant(*_LUMA)), source, origin, step, cut, columns
+    )
 
     corners = (boxes.unflatten(3, (2, 2)) - origin[:, :, None, None]) / step[:, :, None, None]
     whole = corners.amax(3) - corners.amin(3)
@@ -74,11 +80,11 @@ def _recolour(frames: Tensor, settings: AugmentSettings, draws: Tensor, luma: Te
     return mixed.clamp_(0, 1).unflatten(2, frames.shape[1:3])
 
 
-def _resample(frames: Tensor, source: Tensor, origin: Tensor, step: Tensor, cut: Tensor) -> Tensor:
+def _resample(frames: Tensor, source: Tensor, origin: Tensor, step: Tensor, cut: Tensor, columns: int) -> Tensor:
     """All frames are stacked into one tall picture, so that a single `grid_sample` fills every pane."""
     count, _, height, width = frames.shape
     tall = frames.transpose(0, 1).reshape(1, 3, count * height, width)
-    x, y = (torch.arange(length, device=frames.device) + 0.5 for length in (width, height))
+    x, y = (torch.arange(length, device=frames.device) + 0.5 for length in (columns, height))
     across = (origin[..., :1] + step[..., :1] * x) * (2 / width) - 1
     along = origin[..., 1:] + step[..., 1:] * y
     stacked = (along.clamp(0.5, height - 0.5) + source[..., None] * height) * (2 / (count * height)) - 1
@@ -87,7 +93,7 @@ def _resample(frames: Tensor, source: Tensor, origin: Tensor, step: Tensor, cut:
     right, below = x > cut[..., 0], y > cut[..., 1]
     across = torch.where(right[:, None], across[:, 1::2], across[:, ::2])  # (image, upper or lower, column)
     along = torch.where(below[:, None], along[:, 2:], along[:, :2])  # (image, left or right, row)
-    grid = frames.new_empty(count, 2, height, width)
+    grid = frames.new_empty(count, 2, height, columns)
     torch.where(below[..., None], across[:, 1, None], across[:, 0, None], out=grid[:, 0])
     torch.where(right[:, None], along[:, 1, :, None], along[:, 0, :, None], out=grid[:, 1])
     images = F.grid_sample(tall.expand(count, -1, -1, -1), grid.permute(0, 2, 3, 1), align_corners=False)

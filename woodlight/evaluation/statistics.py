@@ -13,9 +13,8 @@ RESAMPLES = 1000
 
 @dataclass(frozen=True)
 class Resampled:
-    """A variant's mAP50 per seed, and its mean over the seeds on each resample of the boards."""
+    """A variant's mAP50, as the mean over its seeds, on each resample of the boards."""
 
-    seeds: np.ndarray
     resamples: np.ndarray
     boards: int
 
@@ -24,8 +23,11 @@ class Resampled:
         """The resamples depend only on the number of boards, so variants on the same wood are paired."""
         boards = runs[0].boards
         draws = np.random.default_rng(0).multinomial(boards, np.full(boards, 1 / boards), RESAMPLES)
-        scores = np.array([run.map50(np.vstack([np.ones(boards, int), draws])) for run in runs])
-        return cls(scores[:, 0], scores[:, 1:].mean(axis=0), boards)
+        return cls(np.mean([run.map50(draws) for run in runs], axis=0), boards)
+
+    def variance_against(self, other: "Resampled") -> float:
+        """How much the difference between two variants varies with the choice of boards."""
+        return float(np.nanvar(self.resamples - other.resamples)) * self.boards / max(1, self.boards - 1)
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,17 @@ class Difference:
         return "helps" if self.low > 0 else "hurts" if self.high < 0 else "can't tell"
 
 
-def difference(variant: Resampled, baseline: Resampled) -> Difference:
+def difference(variant: Sequence[float], baseline: Sequence[float], over_boards: float, boards: int) -> Difference:
     """A 95% t-interval on three variances: of the paired bootstrap over boards, and of each side's seeds.
 
     A bootstrap over two or three seeds would be far too narrow; Welch and Satterthwaite's degrees of freedom
     account for how few they are. With one seed or one board there is no interval.
     """
-    mean = float(variant.seeds.mean() - baseline.seeds.mean())
-    freedoms = np.array([len(variant.seeds), len(baseline.seeds), variant.boards]) - 1
+    mean = float(np.mean(variant) - np.mean(baseline))
+    freedoms = np.array([len(variant), len(baseline), boards]) - 1
     if freedoms.min() < 1:
         return Difference(mean)
-    over_boards = np.nanvar(variant.resamples - baseline.resamples) * variant.boards / (variant.boards - 1)
-    variances = np.array([*(side.seeds.var(ddof=1) / len(side.seeds) for side in (variant, baseline)), over_boards])
+    variances = np.array([*(np.var(seeds, ddof=1) / len(seeds) for seeds in (variant, baseline)), over_boards])
     if not variances.any():
         return Difference(mean, mean, mean)
     freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()

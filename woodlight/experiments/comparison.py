@@ -2,16 +2,18 @@
 
 import functools
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from woodlight.core.files import check_format
+from woodlight.core.files import StrPath, check_format, read_json, write_text
 from woodlight.core.tables import Table
 from woodlight.evaluation.matching import Matches
 from woodlight.evaluation.scored import Scored
-from woodlight.evaluation.statistics import Resampled
+from woodlight.evaluation.statistics import Difference, Resampled, difference
 from woodlight.training.store import SavedRun, Store
 
 FORMAT = 1
@@ -19,22 +21,23 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Row:
-    """One variant's finished runs, one per seed."""
+    """One variant's figures, with a summary per seed. Tables need only the first four fields; charts, the rest."""
 
     name: str
-    runs: list[SavedRun]
+    summaries: list[dict[str, Any]]
+    boards: int = 0
+    over_boards: dict[str, float] = field(default_factory=dict)  # the variance of its difference from each row
+    runs: list[SavedRun] = field(default_factory=list)
+    matches: list[Matches] = field(default_factory=list)
 
-    @functools.cached_property
-    def summaries(self) -> list[dict[str, Any]]:
-        return [run.summary() for run in self.runs]
+    @classmethod
+    def of(cls, name: str, runs: list[SavedRun]) -> Self:
+        matches = [Matches(Scored.load(run.file("test.npz"))) for run in runs]
+        return cls(name, [run.summary() for run in runs], runs=runs, matches=matches)
 
-    @functools.cached_property
-    def matches(self) -> list[Matches]:
-        return [Matches(Scored.load(run.file("test.npz"))) for run in self.runs]
-
-    @functools.cached_property
-    def resampled(self) -> Resampled:
-        return Resampled.of(self.matches)
+    def against(self, baseline: "Row") -> Difference:
+        scores = self.values("test", "map50"), baseline.values("test", "map50")
+        return difference(*scores, self.over_boards[baseline.name], self.boards)
 
     def values(self, *path: str) -> list[Any]:
         return [functools.reduce(dict.__getitem__, path, summary) for summary in self.summaries]  # type: ignore[arg-type]
@@ -59,13 +62,37 @@ class Comparison:
     format: int = FORMAT
 
     def rows(self, store: Store) -> dict[str, Row]:
-        return {name: Row(name, list(filter(None, map(store.finished, keys)))) for name, keys in self.variants.items()}
+        rows = {
+            name: Row.of(name, list(filter(None, map(store.finished, keys)))) for name, keys in self.variants.items()
+        }
+        resampled = {name: Resampled.of(row.matches) for name, row in rows.items() if row.runs}
+        for name, own in resampled.items():
+            variances = {other: own.variance_against(theirs) for other, theirs in resampled.items()}
+            rows[name] = replace(rows[name], boards=own.boards, over_boards=variances)
+        return rows
 
     def dumps(self) -> str:
         return json.dumps(asdict(self), indent=1)
 
     @classmethod
-    def of(cls, run: SavedRun) -> Self:
-        values = json.loads(run.file("comparison.json").read_bytes())
-        check_format(values["format"], FORMAT, f"run {run.id}")
+    def parse(cls, values: dict[str, Any], source: StrPath) -> Self:
+        check_format(values["format"], FORMAT, source)
         return cls(**{**values, "classes": Table(**values["classes"])})
+
+    @classmethod
+    def of(cls, run: SavedRun) -> Self:
+        return cls.parse(read_json(run.file("comparison.json")), f"run {run.id}")
+
+
+def write_figures(path: Path, comparison: Comparison, rows: Iterable[Row]) -> None:
+    """All that the tables are made from, small enough to commit: the comparison, then a line per variant."""
+    lines = [asdict(comparison)]
+    for row in rows:
+        summaries = [{k: v for k, v in summary.items() if k != "history"} for summary in row.summaries]
+        lines.append({"name": row.name, "summaries": summaries, "boards": row.boards, "over_boards": row.over_boards})
+    write_text(path, "".join(json.dumps(line) + "\n" for line in lines))
+
+
+def read_figures(path: Path) -> tuple[Comparison, dict[str, Row]]:
+    first, *rows = map(json.loads, path.read_bytes().splitlines())
+    return Comparison.parse(first, path), {row["name"]: Row(**row) for row in rows}

@@ -16,8 +16,8 @@ from woodlight.core.errors import WoodlightError
 from woodlight.core.files import StrPath, write_text
 from woodlight.core.progress import progress
 from woodlight.core.tables import Table
+from woodlight.experiments.charts import comparison_charts
 from woodlight.experiments.comparison import Comparison, Row
-from woodlight.experiments.figures import comparison_charts
 from woodlight.experiments.tables import accuracy_table, tables
 from woodlight.training.store import SavedRun, Store
 
@@ -46,7 +46,7 @@ def report(out: StrPath = "results/report.html") -> Path:
     singles: dict[str, list[Row]] = defaultdict(list)
     for run in _finished(store, "run"):
         if "sweep" not in run.tags:
-            singles[run.tags["data"]].append(Row(f"{run.run.info.run_name} ({run.id[:6]})", [run]))
+            singles[run.tags["data"]].append(Row.of(f"{run.run.info.run_name} ({run.id[:6]})", [run]))
     for data, runs in singles.items():
         table = accuracy_table(
             "runs", "Single runs", runs, None, f"Test split of {data}; each run has its own settings"

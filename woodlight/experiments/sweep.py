@@ -13,7 +13,8 @@ from woodlight.core.files import StrPath
 from woodlight.core.progress import log
 from woodlight.core.settings import given
 from woodlight.core.tables import Table
-from woodlight.experiments.figures import comparison_charts
+from woodlight.experiments.charts import comparison_charts
+from woodlight.experiments.comparison import write_figures
 from woodlight.experiments.grid import plan_grid, run_grid, save_comparison
 from woodlight.experiments.pool import default_workers
 from woodlight.experiments.search import FRESH_SEEDS, Space, run_search
@@ -69,7 +70,8 @@ def sweep(
     comparison = run_grid(chosen, grid, store, storage, workers or default_workers(grid.devices))
 
     rows = comparison.rows(store)
-    made, files = tables(comparison, rows), []
+    made, files = tables(comparison, rows), [out / f"{chosen.name}-runs.jsonl"]
+    write_figures(files[0], comparison, rows.values())
     for table in made:
         files += table.write(out)
     for chart, png in comparison_charts(list(rows.values()), comparison.data).items():

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from woodlight.core.tables import Table
-from woodlight.evaluation.statistics import difference
 from woodlight.experiments.comparison import Comparison, Row
 from woodlight.experiments.spec import SweepSpec, TableSpec
 
@@ -36,14 +35,14 @@ def accuracy_table(
     name: str, title: str, rows: Sequence[Row], baseline: Row | None, setting: str, spec: SweepSpec | None = None
 ) -> Table:
     records = [_record(row, baseline, spec) for row in rows]
-    done = [row for row in rows if row.runs]
+    done = [row for row in rows if row.summaries]
     caption = f"{setting}; {_seeds(done)}."
     if done:
         caption += " mAP50 is the mean ± standard deviation over seeds; a class's column is its AP50."
-        if baseline and baseline.runs:
+        if baseline and baseline.summaries:
             caption += (
                 f" Δ is the difference from {baseline.name}, with a paired 95% interval over the "
-                f"{baseline.resampled.boards} test boards and the seeds; with one seed there is no interval or verdict."
+                f"{baseline.boards} test boards and the seeds; with one seed there is no interval or verdict."
             )
         sizes = _listed("{}×{}".format(*size) for row in done for size in row.values("size"))
         caption += (
@@ -60,13 +59,13 @@ def accuracy_table(
 
 
 def _record(row: Row, baseline: Row | None, spec: SweepSpec | None) -> dict[str, Any]:
-    record: dict[str, Any] = {"variant": row.name, "seeds": len(row.runs)}
-    if not row.runs:
+    record: dict[str, Any] = {"variant": row.name, "seeds": len(row.summaries)}
+    if not row.summaries:
         return record | {"map50": None, "verdict": "failed"}
     scores = row.values("test", "map50")
     record |= {"map50": np.mean(scores), "map50_std": np.std(scores, ddof=1) if scores[1:] else None}
-    if baseline and baseline.runs:
-        gap = None if row is baseline else difference(row.resampled, baseline.resampled)
+    if baseline and baseline.summaries:
+        gap = None if row is baseline else row.against(baseline)
         record |= {"delta": gap and gap.mean, "delta_low": gap and gap.low, "delta_high": gap and gap.high}
         record["verdict"] = gap.verdict if gap else "baseline"
     if spec and any(variant.published for variant in spec.variants.values()):
@@ -116,7 +115,7 @@ def _readable(record: dict[str, Any]) -> dict[str, str]:
 
 def counts_table(name: str, title: str, rows: Sequence[Row], setting: str) -> Table:
     records, readable = [], []
-    for row in (row for row in rows if row.runs):
+    for row in (row for row in rows if row.summaries):
         counts = np.mean(row.values("test", "confusion"), axis=0)
         for label, kind in enumerate(row.values("test", "ap50")[0]):
             true, labelled = float(counts[label, label]), float(counts[label].sum())
@@ -156,7 +155,7 @@ def _with_published(table: Table, published: Mapping[str, str]) -> Table:
 
 
 def _seeds(rows: Sequence[Row]) -> str:
-    counts = sorted({len(row.runs) for row in rows}) or [0]
+    counts = sorted({len(row.summaries) for row in rows}) or [0]
     return " or ".join(map(str, counts)) + (" seed" if counts == [1] else " seeds")
 
 

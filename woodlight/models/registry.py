@@ -18,6 +18,7 @@ from woodlight.core.settings import load_settings
 from woodlight.models.detector import Detector
 
 ARCHITECTURES = {
+    "woodlight": "woodlight.models.yolo.wood:Woodlight",
     "yolov8": "woodlight.models.yolo.v8:YoloV8",
     "yolov5": "woodlight.models.yolo.v5:YoloV5",
     "yolov7": "woodlight.models.yolo.v7:YoloV7",

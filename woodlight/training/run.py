@@ -15,7 +15,7 @@ from woodlight.core.errors import WoodlightError, one_line
 from woodlight.core.files import StrPath, atomic, digest
 from woodlight.core.progress import log
 from woodlight.core.schema import flattened
-from woodlight.core.settings import given, load_settings
+from woodlight.core.settings import given, run_settings
 from woodlight.data.datamodule import data_module
 from woodlight.training.checkpoint import read_checkpoint
 from woodlight.training.fit import Cluster, Pruner, Recorder, fit
@@ -42,7 +42,7 @@ class Result:
 
 
 def train(
-    model: StrPath = "yolov8",
+    model: StrPath | None = None,
     data: StrPath | None = None,
     out: StrPath | None = None,
     *,
@@ -52,12 +52,13 @@ def train(
     weights: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Result | None:
-    """Train a bundled model or a YAML's, to `out/model.safetensors`. A cluster's other ranks return None."""
+    """Train a bundled model or a YAML's, to `out/model.safetensors`. A cluster's other ranks return None.
+
+    With no `model`, it is that of `weights`, or else woodlight's own.
+    """
     cluster = Cluster.detect()
     arguments = {"data.path": data, "train.epochs": epochs, "seed": seed, "train.weights": weights}
-    chosen = load_settings(
-        model, settings or {}, given({**arguments, "devices": cluster.ranks if cluster else devices})
-    )
+    chosen = run_settings(model, settings or {}, given({**arguments, "devices": cluster.ranks if cluster else devices}))
     check_devices(chosen.devices // (cluster.nodes if cluster else 1))
     job = Planner().job(chosen)
     folder = Path(out or Path("results") / re.sub(r"[^\w.-]+", "_", chosen.name)).absolute()

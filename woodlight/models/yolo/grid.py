@@ -24,6 +24,7 @@ class Head(nn.Module):
     """Turns feature maps into raw values, raw values into candidates, and knows its own loss."""
 
     per_cell = 1
+    coarsest = 32  # The stride of the last map; each before it is twice as fine.
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         """Per level: (images, per_cell × values, rows, columns)."""
@@ -67,7 +68,7 @@ def flatten(head: Head, maps: list[Tensor], images: Tensor) -> tuple[Tensor, Gri
     raw, points, strides = [], [], []
     for level, values in enumerate(head(maps)):
         count, channels, rows, columns = values.shape
-        stride = 32 >> (len(maps) - 1 - level)
+        stride = head.coarsest >> (len(maps) - 1 - level)
         raw.append(values.permute(0, 2, 3, 1).reshape(count, -1, channels // head.per_cell))
         y, x = torch.meshgrid(*(torch.arange(n, device=images.device) for n in (rows, columns)), indexing="ij")
         cells = torch.stack([x, y], -1)[:, :, None].expand(-1, -1, head.per_cell, -1).reshape(-1, 2)
