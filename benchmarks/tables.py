@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from woodlight.experiments.comparison import read_figures
+from woodlight.experiments.figures import read_figures
 from woodlight.experiments.tables import tables
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -12,7 +12,7 @@ import woodlight
 from woodlight.core.errors import WoodlightError
 from woodlight.core.files import bundled
 from woodlight.core.settings import load_settings
-from woodlight.experiments.comparison import read_figures
+from woodlight.experiments.figures import read_figures
 from woodlight.experiments.grid import plan_grid
 from woodlight.experiments.ledger import Ledger
 from woodlight.experiments.pool import environment

@@ -11,6 +11,7 @@ from woodlight.cli.options import Classes, Json, Set, Trust, Weights, print_json
 from woodlight.core.errors import WoodlightError
 
 Conf = Annotated[float | None, Option(min=0, max=1, help="The lowest score kept. Default: the weights' own.")]
+Runtime = Annotated[str, Option(help="auto, openvino, onnx or torch. Only torch uses a GPU.")]
 
 
 def evaluate(
@@ -45,11 +46,12 @@ def predict(
     conf: Conf = None,
     out: Annotated[Path | None, Option(help="A .json or .csv file. Default: JSON on stdout.")] = None,
     draw: Annotated[Path | None, Option(help="A folder for pictures with the boxes drawn.")] = None,
+    runtime: Runtime = "auto",
     trust: Trust = None,
     as_json: Json = False,
 ) -> None:
     """Detect defects in images."""
-    result = woodlight.predict(paths, weights, conf, out, draw, trust=trust)
+    result = woodlight.predict(paths, weights, conf, out, draw, runtime=runtime, trust=trust)
     if as_json or not out:
         print_json(result.detections)
     for error in result.errors:
@@ -91,7 +93,7 @@ def inspect(
     across: Annotated[
         int | None, Option(min=32, max=4096, help="Pixels to scale the scan's width to, for other optics.")
     ] = None,
-    runtime: Annotated[str, Option(help="auto, openvino, onnx or torch.")] = "auto",
+    runtime: Runtime = "auto",
     csv: Annotated[Path | None, Option(help="Add each board's pieces to this file.")] = None,
     draw: Annotated[Path | None, Option(help="A folder for pictures with defects and cuts.")] = None,
     watch: Annotated[bool, Option("--watch", help="Keep inspecting the files that arrive in the folder.")] = False,

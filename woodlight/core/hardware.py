@@ -1,6 +1,8 @@
 """What this machine offers."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 
@@ -16,3 +18,8 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 1 << 28)
         libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def exit_quickly() -> None:
+    """Skip the collector's last passes over torch's and MLflow's objects, which take a second or more."""
+    atexit.register(gc.freeze)

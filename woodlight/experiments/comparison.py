@@ -2,14 +2,12 @@
 
 import functools
 import json
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from woodlight.core.files import StrPath, check_format, read_json, write_text
+from woodlight.core.files import StrPath, check_format, read_json
 from woodlight.core.tables import Table
 from woodlight.evaluation.matching import Matches
 from woodlight.evaluation.scored import Scored
@@ -82,17 +80,3 @@ class Comparison:
     @classmethod
     def of(cls, run: SavedRun) -> Self:
         return cls.parse(read_json(run.file("comparison.json")), f"run {run.id}")
-
-
-def write_figures(path: Path, comparison: Comparison, rows: Iterable[Row]) -> None:
-    """All that the tables are made from, small enough to commit: the comparison, then a line per variant."""
-    lines = [asdict(comparison)]
-    for row in rows:
-        summaries = [{k: v for k, v in summary.items() if k != "history"} for summary in row.summaries]
-        lines.append({"name": row.name, "summaries": summaries, "boards": row.boards, "over_boards": row.over_boards})
-    write_text(path, "".join(json.dumps(line) + "\n" for line in lines))
-
-
-def read_figures(path: Path) -> tuple[Comparison, dict[str, Row]]:
-    first, *rows = map(json.loads, path.read_bytes().splitlines())
-    return Comparison.parse(first, path), {row["name"]: Row(**row) for row in rows}

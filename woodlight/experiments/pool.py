@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 
 import torch
 from optuna.trial import TrialState
@@ -44,20 +45,25 @@ def run_study(work: Work, workers: int, devices: int) -> None:
     gpus = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))).split(",")[:count]
     log.info(f"{ledger.name}: {total} run{'s' * (total > 1)} to train, {min(workers, total)} at a time")
 
-    def start(slot: int) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", "from woodlight.experiments.worker import main; main()"],
-            stdin=subprocess.PIPE,
-            stdout=2,
-            env={**os.environ, **environment(slot, workers, devices, gpus)},
-            start_new_session=True,
-        )
-        assert process.stdin
-        pickle.dump((work, sys.path), process.stdin)
-        process.stdin.flush()
-        return process
+    def start(slots: Iterable[int]) -> list[subprocess.Popen[bytes]]:
+        started = [
+            subprocess.Popen(
+                [sys.executable, "-P", "-c", "from woodlight.experiments.worker import main; main()"],
+                stdin=subprocess.PIPE,
+                stdout=2,
+                env={**os.environ, **environment(slot, workers, devices, gpus)},
+                start_new_session=True,
+            )
+            for slot in slots
+        ]
+        message = pickle.dumps((work, sys.path))
+        for process in started:  # Only now, since a write waits for the worker's imports.
+            assert process.stdin
+            pickle.dump(message, process.stdin)
+            process.stdin.flush()
+        return started
 
-    processes = [start(slot) for slot in range(min(workers, total))]
+    processes = start(range(min(workers, total)))
     shape = "{l_bar}{bar}| {n:.1f}/{total} runs, {elapsed} spent, {remaining} left"
     try:
         with progress(None, ledger.name, total, bar_format=shape, smoothing=0, miniters=0) as bar:
@@ -72,7 +78,7 @@ def run_study(work: Work, workers: int, devices: int) -> None:
                         raise WoodlightError("a worker stopped; once the cause is mended, the same command goes on")
                     if code:
                         ledger.note_death(worker_name(processes[slot].pid))
-                        processes[slot] = start(slot)
+                        [processes[slot]] = start([slot])
                 time.sleep(1)
     finally:
         for process in processes:

@@ -14,7 +14,7 @@ from woodlight.core.progress import log
 from woodlight.core.settings import given
 from woodlight.core.tables import Table
 from woodlight.experiments.charts import comparison_charts
-from woodlight.experiments.comparison import write_figures
+from woodlight.experiments.figures import write_figures
 from woodlight.experiments.grid import plan_grid, run_grid, save_comparison
 from woodlight.experiments.pool import default_workers
 from woodlight.experiments.search import FRESH_SEEDS, Space, run_search

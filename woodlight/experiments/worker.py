@@ -17,6 +17,7 @@ from mlflow.exceptions import MlflowException
 from optuna.trial import TrialState
 
 from woodlight.core.errors import WoodlightError, one_line
+from woodlight.core.hardware import exit_quickly
 from woodlight.core.progress import log
 from woodlight.experiments.ledger import Ledger
 from woodlight.training.job import Job
@@ -118,7 +119,9 @@ def _end_with_parent() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore the pool's stop.
-    work, sys.path[:] = pickle.load(sys.stdin.buffer)
+    exit_quickly()
+    # Read whole before it is unpickled, which imports torch: the pool has other workers to write to.
+    work, sys.path[:] = pickle.loads(pickle.load(sys.stdin.buffer))
     threading.Thread(target=_end_with_parent, daemon=True).start()
     log.setLevel("WARNING")  # The pool shows the progress of all its workers.
     try:

@@ -32,6 +32,7 @@ def predict(
     out: StrPath | None = None,
     draw: StrPath | None = None,
     *,
+    runtime: str = "auto",
     trust: str | None = None,
 ) -> Predictions:
     """One box and one class per defect, in each image's own pixels."""
@@ -41,7 +42,7 @@ def predict(
     )
     if not files:
         raise WoodlightError(f"{', '.join(map(str, given))}: holds no images")
-    out, scanner = detections_file(out), open_scanner(weights, trust=trust)
+    out, scanner = detections_file(out), open_scanner(weights, runtime, trust)
     threshold = scanner.card.threshold if conf is None else conf
     result = Predictions([], [])
     found = progress(scanner.files(files, threshold), "Predicting", len(files))

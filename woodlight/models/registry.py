@@ -72,7 +72,6 @@ def build(model: Mapping[str, Any], classes: int) -> Detector:
 
 def list_models(classes: int = len(PAPER)) -> list[dict[str, Any]]:
     """Each bundled model, with its deployed parameters at this number of classes."""
-    return [
-        {"name": name, "parameters": build(load_settings(name).model, classes).deployed_parameters()}
-        for name in bundled("configs")
-    ]
+    models = {name: resolve(load_settings(name).model) for name in bundled("configs")}
+    with torch.device("meta"):  # Shapes alone: nothing is allocated or drawn.
+        return [{"name": name, "parameters": build(m, classes).deployed_parameters()} for name, m in models.items()]

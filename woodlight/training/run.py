@@ -117,6 +117,8 @@ def execute(
 
 def _fit(job: Job, recorder: Recorder, cluster: Cluster | None) -> tuple[DetectorModule, tuple[int, int]]:
     data = data_module(job.dataset, job.settings)
+    if recorder.store:
+        log.info("{}: {:,} training frames of {}×{}".format(job.settings.name, len(data.train_frames), *data.size))
     detector = starting_detector(job.settings, job.dataset.classes, data.train_frames.truth)
     module = DetectorModule(detector, job.settings, job.dataset.classes, data.val_frames.truth)
     if not (recorder.checkpoint.exists() and read_checkpoint(recorder.checkpoint)["outcome"]["stopped"]):

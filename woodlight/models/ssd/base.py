@@ -40,8 +40,9 @@ class Ssd(Detector):
             nn.init.normal_(layer.weight, std=0.002)
         for layer in self.head.classification_head.module_list:
             layer.bias.data[:: classes + 1] = 4
-        image = ImageList(torch.empty(1, 3, side, side), [(side, side)])
-        boxes = generator(image, [torch.empty(1, 1, count, count) for count in cells])[0]
+        with torch.device("cpu"):  # The generator's own tensors are there, whatever the default device.
+            image = ImageList(torch.empty(1, 3, side, side), [(side, side)])
+            boxes = generator(image, [torch.empty(1, 1, count, count) for count in cells])[0]
         self.register_buffer("default_boxes", boxes / side, persistent=False)
 
     def _raw(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,6 +6,7 @@ from typing import Self
 
 import timm
 import torch
+from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -59,6 +60,16 @@ class MobileNet(nn.Module):
         super().train(mode)
         self.net.get_submodule("bn1").eval()
         return self
+
+    def fuse(self) -> None:
+        """Each norm follows its convolution, and holds the activation."""
+        conv = ""
+        for name, module in list(self.net.named_modules()):
+            if isinstance(module, nn.Conv2d):
+                conv = name
+            elif isinstance(module, BatchNormAct2d):
+                self.net.set_submodule(conv, nn.utils.fuse_conv_bn_eval(self.net.get_submodule(conv), module))  # type: ignore[type-var]
+                self.net.set_submodule(name, module.act)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return self.net(imagenet_normalised(images))

@@ -1,0 +1,23 @@
+"""The figures of a comparison's runs in one small file, from which its tables can be made without MLflow."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+from woodlight.core.files import write_text
+from woodlight.experiments.comparison import Comparison, Row
+
+
+def write_figures(path: Path, comparison: Comparison, rows: Iterable[Row]) -> None:
+    """The comparison, then a line per variant."""
+    lines = [asdict(comparison)]
+    for row in rows:
+        summaries = [{k: v for k, v in summary.items() if k != "history"} for summary in row.summaries]
+        lines.append({"name": row.name, "summaries": summaries, "boards": row.boards, "over_boards": row.over_boards})
+    write_text(path, "".join(json.dumps(line) + "\n" for line in lines))
+
+
+def read_figures(path: Path) -> tuple[Comparison, dict[str, Row]]:
+    first, *rows = map(json.loads, path.read_bytes().splitlines())
+    return Comparison.parse(first, path), {row["name"]: Row(**row) for row in rows}
