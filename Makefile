@@ -1,10 +1,11 @@
-# make ablation|comparison|ssd|paper|tune [DATA=path] [BUDGET=quick|full|paper] [SEEDS=n] [WORKERS=n] [ARGS=...]
+# make ablation|comparison|ssd|paper|tune [DATA=path] [CLASSES=names] [BUDGET=quick|full|paper] [SEEDS=n] [WORKERS=n] [ARGS=...]
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 SWEEPS := ablation comparison ssd tune
 OPTIONS = $(if $(DATA),--data "$(DATA)") $(if $(BUDGET),--budget "$(BUDGET)") $(if $(SEEDS),--seeds "$(SEEDS)") \
-	$(if $(WORKERS),--workers "$(WORKERS)") $(if $(MODEL),--model "$(MODEL)") $(ARGS)
+	$(if $(CLASSES),--classes "$(CLASSES)") $(if $(WORKERS),--workers "$(WORKERS)") \
+	$(if $(MODEL),--model "$(MODEL)") $(ARGS)
 
 .PHONY: $(SWEEPS) paper report ui install lint test test-slow tables benchmark
 .NOTPARALLEL:

@@ -21,7 +21,7 @@ from woodlight.training.store import Store
 
 pytestmark = pytest.mark.slow
 PASSWORD = "s3cret-word"
-SPEC = {"time": False, "variants": {"Plain": {}, "SPD": {"set": {"model.spd": True}}}}
+SPEC = {"model": "yolov8", "time": False, "variants": {"Plain": {}, "SPD": {"set": {"model.spd": True}}}}
 
 
 def start_sweep(folder, boards, *arguments, env=None, epochs=8):

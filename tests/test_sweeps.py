@@ -28,7 +28,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 def sweep(spec, data, **options):
     options = {"seeds": 1, "workers": 1, "budget": "quick", "settings": TINY} | options
-    return woodlight.sweep(write("mine.yaml", spec), data, **options)
+    return woodlight.sweep(write("mine.yaml", {"model": "yolov8", **spec}), data, **options)
 
 
 def rows(path):
@@ -111,7 +111,7 @@ def test_a_failed_trial_keeps_its_cause_and_the_sweep_goes_on(boards, command, f
         "Big": {"model": "net.yaml", "set": {"model.fault": fault}},
     }
     arguments = ("--data", boards, "--seeds", 1, "--workers", 1, "--json", *sets(TINY))
-    code, out, _ = command("sweep", write("mine.yaml", {"variants": variants}), *arguments)
+    code, out, _ = command("sweep", write("mine.yaml", {"model": "yolov8", "variants": variants}), *arguments)
     failures = json.loads(out)["failures"]
     assert code == 1 and "NaN" in failures["NaN, seed 0"] and cause in failures["Big, seed 0"]
     assert [row["verdict"] for row in rows("results/mine.csv")] == ["baseline", "failed", "failed"]
@@ -121,11 +121,11 @@ def test_a_failed_trial_keeps_its_cause_and_the_sweep_goes_on(boards, command, f
 def test_the_documented_model_trains_and_sweeps(boards, command):
     for name, content in re.findall(r"`([\w-]+\.\w+)`:\n\n```\w+\n(.*?)```", (DOCS / "models.md").read_text(), re.S):
         write(name, content)
-    result = woodlight.sweep("attention.yaml", boards, seeds=1, workers=1, settings=TINY)
+    result = woodlight.sweep("attention.yaml", boards, seeds=1, workers=1, settings=TINY | {"train.pretrained": False})
     baseline, mine = result.tables[0].records
     assert not result.failures and mine["parameters"] > baseline["parameters"]
     weights = next(run for run in trained_runs() if run.tags["model"] == "gated").file("model.safetensors")
-    assert command("predict", boards / "images/val", "--weights", weights, "--trust", "gated:GatedYolo")[0] == 0
+    assert command("predict", boards / "images/val", "--weights", weights, "--trust", "gated:Gated")[0] == 0
 
 
 @pytest.mark.parametrize("latency", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -13,7 +13,11 @@ def write_figures(path: Path, comparison: Comparison, rows: Iterable[Row]) -> No
     """The comparison, then a line per variant."""
     lines = [asdict(comparison)]
     for row in rows:
-        summaries = [{k: v for k, v in summary.items() if k != "history"} for summary in row.summaries]
+        summaries = [
+            {"seed": int(run.run.data.params["seed"]), "code": run.tags["code"]}
+            | {key: value for key, value in summary.items() if key not in ("history", "val")}
+            for run, summary in zip(row.runs, row.summaries, strict=True)
+        ]
         lines.append({"name": row.name, "summaries": summaries, "boards": row.boards, "over_boards": row.over_boards})
     write_text(path, "".join(json.dumps(line) + "\n" for line in lines))
 

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from woodlight.core.errors import WoodlightError, unknown
 from woodlight.core.files import StrPath, find_yaml, read_yaml
 from woodlight.core.schema import Count, Number, Schema
-from woodlight.core.settings import Settings, load_settings
+from woodlight.core.settings import DEFAULT_MODEL, Settings, load_settings
 
 
 class Budget(Schema):
@@ -55,7 +55,7 @@ class Search(Schema):
 
 class SweepSpec(Schema):
     title: str = ""
-    model: str = "yolov8"
+    model: str = DEFAULT_MODEL
     set: dict[str, Any] = {}
     budgets: str | dict[str, Budget] = "frames"
     variants: dict[str, Variant] = {}

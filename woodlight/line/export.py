@@ -76,6 +76,7 @@ def export(
 
 
 def _quantised(model: Any, folder: Path, card: Card) -> Any:
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # It warns of a missing CUDA compiler.
     import nncf
 
     files = list(filter(is_image, walk(folder)))
