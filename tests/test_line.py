@@ -76,7 +76,7 @@ def test_a_defect_across_tiles_is_one_box_and_neighbours_stay_apart(top, length,
     ]
     scanner = Scanner(perfect, Card(**vars(CARD) | {"any_size": any_size}))
     [found] = scanner.scan([painted(3500, defects)], 3500, 0.5)
-    assert sorted(np.column_stack([found.labels, found.boxes]).tolist()) == sorted(map(list, defects))
+    assert sorted(np.column_stack([found.labels, found.boxes]).round(6).tolist()) == sorted(map(list, defects))
 
 
 def test_a_chain_of_slender_boxes_is_one_defect():

@@ -143,12 +143,20 @@ def test_with_no_model_named_it_is_that_of_the_weights_or_woodlight():
 
 
 def test_the_shipped_weights_fine_tune_to_other_classes_with_no_download(boards, monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: pytest.fail("a download"))
     classes = {"data.keep": "Crack,Knot", "data.rename": {"Live_Knot": "Knot", "Dead_Knot": "Knot"}, "data.width": 192}
     result = woodlight.train(data=boards, weights="shipped", settings=TINY | classes | {"train.lr": 1e-9})
     assert read_card(result.weights).classes == ["Crack", "Knot"]
     tuned, shipped, last = read_tensors(result.weights), read_tensors(SHIPPED), "head.classes.0.1.weight"
     np.testing.assert_allclose(tuned[last][0], shipped[last][6], atol=1e-5)
+
+
+def test_fine_tuning_moves_carried_tensors_a_tenth_as_far_as_a_new_class(boards):
+    step = {"train.epochs": 1, "train.epoch_steps": 1, "train.weight_decay": 0, "train.ema": 0, "data.width": 192}
+    result = woodlight.train(data=boards, weights="shipped", settings=step | {"data.rename": {"Resin": "Stain"}})
+    tuned, shipped = read_tensors(result.weights), read_tensors(SHIPPED)
+    moved = [abs(tuned[name] - shipped[name])[0].max() for name in ("head.boxes.0.1.weight", "head.classes.0.1.weight")]
+    assert moved == pytest.approx([0.0001, 0.001], rel=0.02), "Adam's first step is the rate"
 
 
 def test_imagenet_weights_come_from_a_file_or_fail_loudly(monkeypatch):

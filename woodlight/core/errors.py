@@ -14,7 +14,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> WoodlightError:
     """An error for a name that does not exist, which suggests the nearest that does."""
     known = list(known)
     nearest = difflib.get_close_matches(name, known, n=1)
-    hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from: {', '.join(known)}"
+    others = f"choose from: {', '.join(known)}" if known else "there are none"
+    hint = f"did you mean '{nearest[0]}'?" if nearest else others
     return WoodlightError(f"unknown {kind} '{name}'; {hint}")
 
 

@@ -73,6 +73,7 @@ class TrainSettings(Schema):
     compile: Literal["auto"] | bool = "auto"
     pretrained: bool | str = False
     weights: str | None = None
+    carried_lr: Share = 0.1
 
 
 class Settings(Schema):

@@ -37,6 +37,9 @@ class Detector(nn.Module):
     imagenet: str | None = None
     """The timm weights on Hugging Face that `load_imagenet` takes."""
 
+    carried: frozenset[str] = frozenset()
+    """The tensors that came whole from earlier weights. woodlight sets this."""
+
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Candidates before suppression: boxes (images, n, 4) and scores (images, n, classes)."""
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -46,11 +47,13 @@ class DetectorModule(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         train = self.settings.train
-        learnt = [p for p in self.detector.parameters() if p.requires_grad]
-        groups = [
-            {"params": [p for p in learnt if p.ndim > 1], "weight_decay": train.weight_decay},
-            {"params": [p for p in learnt if p.ndim <= 1], "weight_decay": 0},
-        ]
+        alike = defaultdict(list)
+        for name, p in self.detector.named_parameters():
+            if p.requires_grad:
+                alike[
+                    train.weight_decay * (p.ndim > 1), train.carried_lr if name in self.detector.carried else 1
+                ].append(p)
+        groups = [{"params": params, "weight_decay": decay, "share": share} for (decay, share), params in alike.items()]
         if train.optimizer == "sgd":
             return torch.optim.SGD(groups, train.lr, train.momentum, nesterov=train.momentum > 0, fused=True)
         adam = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
@@ -84,7 +87,7 @@ class DetectorModule(LightningModule):
     def training_step(self, batch: Batch) -> Tensor:
         self._rate = learning_rate(self.settings.train, self.global_step, self._steps)
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self._rate
+            group["lr"] = self._rate * group["share"]
         with self._mixed_precision():
             losses = self._losses(batch.images, Targets(batch.boxes, batch.labels))
         for name, loss in losses.items():

@@ -81,6 +81,8 @@ def _load_earlier(detector: Detector, model: dict[str, Any], path: Path, classes
         else:
             continue
         taken += 1
+        if name not in per_class or (rows >= 0).all():
+            detector.carried |= {name}
     if taken < len(state) / 2:
         raise WoodlightError(f"{path}: holds {card.model}, which does not fit this model")
     log.info(f"Starting from {path}: {taken} of {len(state)} tensors, and {(rows >= 0).sum()} classes by name")
