@@ -20,7 +20,7 @@ import woodlight
 from woodlight.core.files import to_yaml
 
 SHORT = {"train.epochs": 1, "train.epoch_steps": 2}
-PAIR = {"variants": {"Plain": {}, "MPDIoU": {"set": {"model.mpdiou": True}}}}
+PAIR = {"model": "yolov8", "variants": {"Plain": {}, "MPDIoU": {"set": {"model.mpdiou": True}}}}
 
 
 def jobs(data: Path, images: Path, board: Path) -> dict[str, tuple[list[object], Callable[[], object] | None]]:
