@@ -41,7 +41,7 @@ class StridedDepthwise(nn.Conv2d):
 class MobileNet(nn.Module):
     """The maps at strides 8, 16 and 32.
 
-    The stem and the 5×5 depthwise filters keep their first values: on a CPU, their gradients cost a third of a step.
+    The stem and the 5×5 depthwise filters keep their first values: on a CPU, their gradients cost a quarter of a step.
     """
 
     def __init__(self) -> None:
