@@ -1,4 +1,4 @@
-"""The figures of a comparison's runs in one small file, from which its tables can be made without MLflow."""
+"""The figures of a comparison's runs in one small file, from which its tables can be made without the runs."""
 
 import json
 from collections.abc import Iterable

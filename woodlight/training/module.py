@@ -50,9 +50,8 @@ class DetectorModule(LightningModule):
         alike = defaultdict(list)
         for name, p in self.detector.named_parameters():
             if p.requires_grad:
-                alike[
-                    train.weight_decay * (p.ndim > 1), train.carried_lr if name in self.detector.carried else 1
-                ].append(p)
+                share = train.carried_lr if name in self.detector.carried else 1
+                alike[train.weight_decay * (p.ndim > 1), share].append(p)
         groups = [{"params": params, "weight_decay": decay, "share": share} for (decay, share), params in alike.items()]
         if train.optimizer == "sgd":
             return torch.optim.SGD(groups, train.lr, train.momentum, nesterov=train.momentum > 0, fused=True)
