@@ -127,6 +127,9 @@ def test_fine_tuning_takes_classes_by_name(name):
         return starting_detector(load_settings(name, {"train.pretrained": False}, lighter, weights), classes).eval()
 
     first, images = start(["knot", "crack", "resin"]), torch.rand(1, 3, 64, 64)
+    for key, tensor in first.state_dict().items():
+        if key.endswith("bias"):  # An untrained head gives every class nearly the same score.
+            tensor += 0.3 * torch.randn_like(tensor)
     card = Card({"architecture": name}, ["knot", "crack", "resin"], 64, 64)
     save_weights(Path("w.safetensors"), {k: v.numpy() for k, v in first.state_dict().items()}, card)
     with torch.no_grad():
@@ -150,6 +153,18 @@ def test_fine_tuning_keeps_the_classes_that_the_labels_lack(trained, boards, com
     assert np.mean(others[1]) > np.mean(others[0]) - 0.1 > 0.4 and after["defects_found"] > 0.7
     start = (before["ap50"]["Live_Knot"] + before["ap50"]["Dead_Knot"]) / 2
     assert float(re.search(r"starting weights: .* test mAP50 ([\d.]+)", out)[1]) == pytest.approx(start, abs=0.01)
+
+
+def test_mosaic_ends_within_a_run_of_one_epoch(train_tiny, monkeypatch):
+    widths, step = [], DetectorModule.training_step
+    monkeypatch.setattr(
+        DetectorModule,
+        "training_step",
+        lambda self, batch, *_: widths.append(batch.images.shape[3]) or step(self, batch),
+    )
+    result = train_tiny("yolo-tiny", train__epochs=1, augment__canvas=0.5, augment__mosaic_until=0.5)
+    assert widths == [160, 192]
+    assert result.summary["imagenet"] is False, "so that tables mark a model that has no ImageNet weights"
 
 
 def test_a_random_backbone_trains_whole():
