@@ -22,7 +22,7 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev,onnx,openvino,int8,postgres]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev,onnx,openvino,postgres]'
 	@touch $@
 
 lint: $(READY)
@@ -51,4 +51,5 @@ tables: $(READY)
 
 benchmark: $(READY) .venv-peer/installed
 	$(BIN)/python benchmarks/training.py "$(DATA)" --peer .venv-peer/bin/python
+	$(if $(PEER_WEIGHTS),$(BIN)/python benchmarks/frames.py "$(DATA)" --peer .venv-peer/bin/python --peer-weights "$(PEER_WEIGHTS)")
 	$(if $(BOARD),$(BIN)/python benchmarks/board.py "$(BOARD)" --peer .venv-peer/bin/python --peer-weights "$(PEER_WEIGHTS)")

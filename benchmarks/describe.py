@@ -1,6 +1,6 @@
-"""Adds to trained weights what the line needs: their training wood, and the policy chosen on validation boards.
+"""Adds to trained weights what the line needs: their training wood, the policy chosen on validation boards, and INT8.
 
-`woodlight train --set data.mm_per_px=...` records both itself. This is for weights that were trained without.
+`woodlight train --set data.mm_per_px=...` records these itself. This is for weights that were trained without.
 """
 
 import argparse
@@ -11,6 +11,9 @@ from woodlight.core.geometry import parse_scale
 from woodlight.core.settings import data_settings
 from woodlight.core.weights import SEEN_DIGITS, read_card, read_tensors, save_weights
 from woodlight.data.loading import load_dataset
+from woodlight.evaluation.int8 import allow_int8
+from woodlight.evaluation.metrics import mean_average_precision
+from woodlight.evaluation.scored import Scored
 from woodlight.evaluation.yields import choose_policy
 from woodlight.inference.runtimes import open_scanner
 from woodlight.inference.scanner import Scanner
@@ -28,10 +31,12 @@ def main() -> None:
         parser.error(f"the weights' classes are {card.classes}, and the data's are {dataset.classes}")
     tested = sorted({sample.digest[:SEEN_DIGITS] for sample in dataset.part("test")})
     card = replace(card, tested=tested, wood=survey(dataset.part("train"), card, given.mm_per_px), line=None)
-    scanner = Scanner(open_scanner(given.weights, "auto").network, card)
+    scanner = Scanner(open_scanner(given.weights, "auto", exact=True).network, card)
     card = replace(card, line=choose_policy(scanner, dataset.part("val"), given.mm_per_px))
     save_weights(given.weights, read_tensors(given.weights), card)
-    print(card.line)
+    scored = Scored.of(scanner, dataset.part("val"), card.classes)
+    exact = mean_average_precision(scored.found, scored.truth, card.classes)
+    print(card.line, exact, allow_int8(given.weights, dataset, exact), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Seconds and peak memory of `data check`, `data select` and `data review`, on a data set and on ten times as much.
 
-The larger set is written once into FOLDER. Each of its frames is a real one, rolled sideways and saved again, so that
-none is a copy of another. `data check` runs with an empty cache and then with a full one.
+The larger set is written once into FOLDER. Each of its frames is a real one, rolled along the wood and saved again,
+so that none is a copy of another. `data check` runs with an empty cache and then with a full one.
 """
 
 import argparse
@@ -31,9 +31,9 @@ def write_copies(data: str, folder: Path, times: int) -> None:
         for sample in dataset.samples:
             pixels, size = np.asarray(Image.open(sample.path)), (sample.width, sample.height)
             for copy in range(times):
-                shift, name = copy * sample.width // 11, f"{sample.split or 'train'}/{sample.path.stem}_{copy}"
-                Image.fromarray(np.roll(pixels, shift, axis=1)).save(root / f"images/{name}.jpg", quality=85)
-                parts = [sample.truth.within(left, 0, *size) for left in (-shift, sample.width - shift)]
+                shift, name = copy * sample.height // 11, f"{sample.split or 'train'}/{sample.path.stem}_{copy}"
+                Image.fromarray(np.roll(pixels, shift, axis=0)).save(root / f"images/{name}.jpg", quality=85)
+                parts = [sample.truth.within(0, top, *size) for top in (-shift, sample.height - shift)]
                 (root / f"labels/{name}.txt").write_text(yolo_lines(Detections.joined(parts), *size))
         (root / "data.yaml").write_text(to_yaml({**{s: f"images/{s}" for s in splits}, "names": dataset.classes}))
 

@@ -2,6 +2,8 @@
 
 usage: peer.py train DATA_YAML BATCH EPOCHS
        peer.py board IMAGE WEIGHTS
+       peer.py export WEIGHTS BATCH
+       peer.py predict|evaluate DATA MODEL BATCH
 """
 
 import json
@@ -57,5 +59,21 @@ def board(image: str, weights: str) -> dict[str, Any]:
     return {name: statistics.median(timeit.repeat(way, number=1, repeat=9)[2:]) for name, way in ways.items()}
 
 
+def export(weights: str, batch: str) -> str:
+    """For any shape, so that frames keep their aspect."""
+    return YOLO(weights).export(format="openvino", imgsz=640, dynamic=True, batch=int(batch))
+
+
+def predict(folder: str, model: str, batch: str) -> int:
+    results = YOLO(model, task="detect").predict(folder, batch=int(batch), rect=True, stream=True, verbose=False)
+    return sum(len(result.boxes) for result in results)
+
+
+def evaluate(data: str, model: str, batch: str) -> float:
+    options = {"split": "test", "batch": int(batch), "rect": True, "plots": False, "project": os.getcwd()}
+    return YOLO(model, task="detect").val(data=data, **options).box.map50
+
+
 if __name__ == "__main__":
-    print(json.dumps({"train": train, "board": board}[sys.argv[1]](*sys.argv[2:])))
+    jobs = {job.__name__: job for job in (train, board, export, predict, evaluate)}
+    print(json.dumps(jobs[sys.argv[1]](*sys.argv[2:])))

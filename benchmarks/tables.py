@@ -23,7 +23,7 @@ from woodlight.reporting.tables import further_tables, tables
 PAGE = Path(__file__).absolute().parents[1] / "docs/results.md"
 RUNS = PAGE.with_name("runs")
 BUDGETS = {"ablation": "standard", "comparison": "standard", "ssd": "standard", "baseline": "full"}
-COLUMNS = ["map50", "delta", "verdict", "paper", "map50_95", "found", "alarms", "parameters", "gflops"]
+COLUMNS = ["map50", "delta", "verdict", "paper", "map50_95", "recall_at", "parameters", "gflops"]
 
 
 def update_figures(data: Path) -> None:

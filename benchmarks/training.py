@@ -10,33 +10,12 @@ import tempfile
 from pathlib import Path
 
 import torch
-from harness import run_peer
+from harness import copy_frames, run_peer
 
 import woodlight
-from woodlight.core.files import to_yaml
 from woodlight.core.hardware import cores, own_process
-from woodlight.core.settings import data_settings
-from woodlight.data.preparation import prepare_dataset
-from woodlight.data.writers import yolo_lines
-from woodlight.models.devices import has_fast_bf16
-from woodlight.tracking.store import Store
 
 EPOCHS = 4
-
-
-def copy_frames(data: Path, frames: int, folder: Path) -> None:
-    """Ultralytics writes beside its labels, so both get a copy."""
-    dataset = prepare_dataset(data_settings(data))
-    for split, count in (("train", frames), ("val", 16), ("test", 16)):
-        for kind in ("images", "labels"):
-            (folder / kind / split).mkdir(parents=True)
-        for sample in dataset.part(split)[:count]:
-            (folder / "images" / split / sample.path.name).write_bytes(sample.path.read_bytes())
-            (folder / "labels" / split / f"{sample.path.stem}.txt").write_text(
-                yolo_lines(sample.truth, sample.width, sample.height)
-            )
-    places = {split: f"images/{split}" for split in ("train", "val", "test")}
-    (folder / "data.yaml").write_text(to_yaml({**places, "names": dataset.classes}))
 
 
 def main() -> None:
@@ -46,24 +25,24 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, required=True, help="the python of Ultralytics' environment")
     parser.add_argument("--frames", type=int, default=2880 if gpu else 192)
     parser.add_argument("--batch", type=int, default=64 if gpu else 16)
+    parser.add_argument("--precisions", nargs="+", default=["auto"] if gpu else ["auto", "fp32"])
     given = parser.parse_args()
     own_process()  # As the command line does
     python = given.peer.absolute()
     with tempfile.TemporaryDirectory() as folder:
-        copy_frames(given.data, given.frames, data := Path(folder) / "data")
+        copy_frames(given.data, data := Path(folder) / "data", train=given.frames, val=16, test=16)
         peer = run_peer(python, folder, "train", data / "data.yaml", given.batch, EPOCHS)["images_per_second"]
-        with contextlib.chdir(folder):
-            # A validated last epoch is added, and left out of the median.
-            settings = {"train.batch": given.batch, "train.validate_every": 99, "train.compile": gpu}
-            result = woodlight.train("yolov8", data, epochs=EPOCHS + 1, settings=settings)
-            assert result
-            epochs = Store().client.get_metric_history(result.run_id, "epoch_seconds")
+        print(f"{torch.cuda.get_device_name() if gpu else f'{cores()} CPU cores'}, batch {given.batch}")
+        print(f"Ultralytics      {peer:8.1f} images/s")
         images = given.batch * -(-len(list((data / "images/train").iterdir())) // given.batch)
-    ours = images / statistics.median(epoch.value for epoch in epochs if 1 < epoch.step <= EPOCHS)
-    device = torch.device("cuda" if gpu else "cpu")
-    hardware = torch.cuda.get_device_name() if gpu else f"{cores()} CPU cores"
-    print(f"{hardware}, {'with' if has_fast_bf16(device) else 'without'} bf16, batch {given.batch}")
-    print(f"Ultralytics {peer:8.1f} images/s\nwoodlight   {ours:8.1f} images/s, {ours / peer:.2f}x")
+        for precision in given.precisions:
+            with contextlib.chdir(folder):
+                # A validated last epoch is added, and left out of the median.
+                settings = {"batch": given.batch, "validate_every": 99, "compile": gpu, "precision": precision}
+                result = woodlight.train("yolov8", data, precision, epochs=EPOCHS + 1, settings={"train": settings})
+            assert result
+            ours = images / statistics.median(epoch["epoch_seconds"] for epoch in result.summary["history"][1:EPOCHS])
+            print(f"woodlight, {result.summary['precision']:<6}{ours:8.1f} images/s, {ours / peer:.2f}x")
 
 
 if __name__ == "__main__":

@@ -16,5 +16,5 @@ module.detector = detector  # Batch norm stays apart, as in a weights file. Each
 for tensor in module.state_dict().values():  # The exporter would merge tensors that are equal.
     tensor.copy_(torch.rand(tensor.shape))
 model = onnx.load_from_string(traced(module, card, export_params=False, do_constant_folding=False))
-onnx.helper.set_model_props(model, {MODEL_KEY: json.dumps(card.model)})
+onnx.helper.set_model_props(model, {MODEL_KEY: json.dumps({"architecture": card.model["architecture"]})})
 GRAPH.write_bytes(model.SerializeToString())

@@ -71,6 +71,7 @@ CALLS = {
     "data convert": Call({"path": "wood", **LABELS}, {"out": "out"}, {"to": "coco"}),
     "data select": Call({"scans": "scans", "labelled": "backs", **OPTICS}, {"out": "out"}, {"count": 2}),
     "data review": Call({"path": "wood", **OPTICS, **LABELS}, {"out": "out.html"}, {"folds": 0}),
+    "data example": Call({}, {"out": "out"}),
     "data fetch": Call({}, {"out": "out"}, {"name": "vsb"}),
 }
 NO_PATHS = {

@@ -48,7 +48,7 @@ def own_boards(boards, tmp_path):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, private_state):
-    """A YOLOv8 that has learnt the synthetic boards, in a folder with its mlruns."""
+    """A YOLOv8 that has learned the synthetic boards, in a folder with its mlruns."""
     folder = tmp_path_factory.mktemp("trained")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)

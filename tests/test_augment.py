@@ -34,9 +34,9 @@ def test_with_everything_off_the_batch_is_unchanged():
     assert kept[:, 0].tolist() == [0, 1, 2] and (kept[:, 1:] == -1).all()
 
 
-@given(st.integers(0, 10**6), st.integers(1, 5), st.booleans(), st.sampled_from([96, 400]))
-def test_boxes_follow_their_pixels(seed, count, mosaic, width):
-    settings = AugmentSettings(brightness=0, saturation=0, tint=0, scale=0.5, canvas=0.5)
+@given(st.integers(0, 10**6), st.integers(1, 5), st.booleans(), st.sampled_from([96, 400]), st.sampled_from([0, 0.5]))
+def test_boxes_follow_their_pixels(seed, count, mosaic, width, stretch):
+    settings = AugmentSettings(brightness=0, saturation=0, tint=0, scale=0.5 - stretch, stretch=stretch, canvas=0.5)
     images, boxes, labels = augment(*marked(count, width), settings, mosaic, torch.Generator().manual_seed(seed))
     assert images.shape[3] == (min(width, 224) if mosaic else width)
     covered = torch.zeros_like(images, dtype=torch.bool)
@@ -48,6 +48,24 @@ def test_boxes_follow_their_pixels(seed, count, mosaic, width):
     # What has no box is at most the slivers of four panes.
     assert ((images > 0.5) & ~covered).sum((1, 2, 3)).max() <= 4 * 0.25 * 24 * 18 * 1.5**2
     assert (labels >= 0).int().diff().le(0).all()
+
+
+def test_stretch_changes_the_height_of_half_the_images_and_no_width():
+    frames, boxes, labels = (values.expand(200, *values.shape[1:]) for values in marked(1))
+    settings, generator = AugmentSettings(**PLAIN, stretch=0.4), torch.Generator().manual_seed(0)
+    moved = augment(frames, boxes, labels, settings, False, generator)[1][:, 0]
+    widths, heights = ((moved[:, 2:] - moved[:, :2]) / torch.tensor([24, 18])).T
+    assert widths.tolist() == pytest.approx([1] * 200) and 80 < ((heights - 1).abs() < 1e-4).sum() < 120
+    assert (heights.min(), heights.max()) == pytest.approx((1.4**-0.25, 1.4), abs=0.03)
+
+
+def test_sharpness_blurs_some_images_and_sharpens_others():
+    frames, boxes, labels = (values.expand(50, *values.shape[1:]) for values in marked(1))
+    settings, generator = AugmentSettings(**PLAIN, sharpness=1), torch.Generator().manual_seed(0)
+    images = augment(frames // 5 + 100, boxes, labels, settings, False, generator)[0][:, 0] * 255
+    steps = (images[:, 15, 10] - images[:, 15, 9]) / 51
+    assert 0.65 <= steps.min() < 0.75 and 1.4 < steps.max() <= 1.501
+    torch.testing.assert_close(images[:, 15, 20], torch.full([50], 151.0), atol=0.05, rtol=0)
 
 
 def test_the_seed_and_epoch_decide_the_batches(boards):

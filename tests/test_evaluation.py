@@ -25,7 +25,13 @@ from woodlight.evaluation.figures import all_figures
 from woodlight.evaluation.matching import Matches
 from woodlight.evaluation.metrics import mean_average_precision
 from woodlight.evaluation.mistakes import write_mistakes
-from woodlight.evaluation.operating import choose_threshold, class_figures, confusion, mill_figures
+from woodlight.evaluation.operating import (
+    choose_threshold,
+    class_figures,
+    confusion,
+    mill_figures,
+    recall_at_false_boxes,
+)
 from woodlight.evaluation.scored import Scored, within_limit
 from woodlight.reporting.typeset import ResultTable
 from woodlight.training.validation import frames_map
@@ -139,6 +145,14 @@ def test_a_box_on_a_label_of_its_class_is_no_background_error(boards):
     pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(place["webp"])))).astype(int)
     white, pink = pixels.min(axis=2) > 235, pixels[..., 2] - pixels[..., 1] > 80
     assert white.sum() > 100 and pink.sum() > 100 and white.any(axis=1).sum() > 2 * pink.any(axis=1).sum()
+
+
+def test_recall_at_a_rate_of_false_boxes():
+    """Ten images with a defect each. Best first: 4 hits, a false box, 2 hits, and a hit tied with 2 false boxes."""
+    rows = [(BOX, 0.9)] * 4 + [(FAR, 0.8), (BOX, 0.7), (BOX, 0.7), (BOX, 0.5), (FAR, 0.5), (FAR, 0.5)]
+    run = scored([Detections.of([BOX], [0])] * 10, [Detections.of([box], [1], [score]) for box, score in rows])
+    assert recall_at_false_boxes(run) == {"0.1": 0.6, "0.2": 0.6, "0.3": 0.7}
+    assert recall_at_false_boxes(replace(run, found=[Detections.of()] * 10)) == {"0.1": 0, "0.2": 0, "0.3": 0}
 
 
 def test_the_mills_figures_and_the_confusion_matrix():

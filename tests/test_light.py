@@ -11,7 +11,7 @@ from woodlight.core.errors import WoodlightError
 from woodlight.core.weights import SHIPPED, read_card, read_tensors, save_weights
 from woodlight.data import synthetic
 from woodlight.inference.runtimes import open_scanner
-from woodlight.models.registry import build
+from woodlight.models.registry import build, resolve
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,7 +37,9 @@ def test_the_shipped_graph_computes_what_torch_does(without_torch, classes, runt
     if classes:
         shipped, wanted = read_tensors(SHIPPED), build(card.model, len(classes)).state_dict()
         tensors = {name: shipped[name][tuple(map(slice, tensor.shape))] for name, tensor in wanted.items()}
-        save_weights(weights := Path("own.safetensors"), tensors, replace(card, classes=classes))
+        save_weights(
+            weights := Path("own.safetensors"), tensors, replace(card, model=resolve(card.model), classes=classes)
+        )
     pixels = synthetic.board(5, 0)[0][None, :300, :170].copy()
     boxes, scores = open_scanner(weights, runtime, exact=True).network(pixels)
     right = open_scanner(weights, "torch").network(pixels)

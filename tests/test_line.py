@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -108,7 +109,7 @@ def test_both_faces_combine(back, expected):
     assert spans(result) == expected and (len(result.defects), len(result.back_defects)) == (0, 1)
 
 
-def test_a_bad_board_is_never_clear_and_the_line_goes_on(command):
+def test_a_bad_board_is_never_clear_and_the_line_continues(command):
     write_image(Path("in/1.png"), painted(800))
     write("in/2.png", Path("in/1.png").read_bytes()[:200])
     write_image(Path("in/3.png"), np.full((800, 128, 3), 9, np.uint8))
@@ -203,8 +204,10 @@ def test_the_shipped_weights_on_a_real_board(real):
     assert overlaps.any(0).mean() >= 0.9 and overlaps.any(1).mean() >= 0.9
 
 
-@pytest.mark.slow
-def test_int8_stays_close(trained, boards):
-    woodlight.export("openvino", "small", trained.weights, int8=boards / "images/train")
-    assert Path("small/model.bin").stat().st_size < trained.weights.stat().st_size / 3
-    assert woodlight.evaluate(weights="small")["map50"] == pytest.approx(trained.summary["test"]["map50"], abs=0.04)
+def test_the_readmes_quick_start_for_a_mill_cuts_every_board(command):
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    example, inspect = re.findall(r"^woodlight ((?:data example|inspect example)[^#\n]*)", readme, re.M)
+    assert command(*example.split())[0] == 0
+    code, out, _ = command(*inspect.split(), "--json", "--weights", "shipped")
+    boards = list(map(json.loads, out.splitlines()))
+    assert code == 0 and len(boards) == 5 and all(board["pieces"] and board["defects"] for board in boards)

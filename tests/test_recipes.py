@@ -51,7 +51,7 @@ def test_augmentation_and_optimisers_change_only_with_the_training_recipe():
     for name in ("adamw", "sgd", "muon"):
         torch.manual_seed(0)
         network = torch.nn.Sequential(torch.nn.Conv2d(16, 8, 3, bias=False), torch.nn.Conv2d(8, 2, 1))
-        network.carried, inputs = (), torch.randn(4, 16, 5, 5)
+        network.loaded, inputs = (), torch.randn(4, 16, 5, 5)
         optimizer = build_optimizer(network, TrainSettings(optimizer=name), fused=True)
         for _ in range(5):
             optimizer.zero_grad()

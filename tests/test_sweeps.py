@@ -188,7 +188,7 @@ class Net(YoloV8):
         if self.fault == "cuda" or hasattr(os, "broken_gpu"):
             os.broken_gpu = True
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
-        if self.fault == "first" and not os.path.exists("mended"):
+        if self.fault == "first" and not os.path.exists("fixed"):
             raise ValueError("not yet")
         if self.fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
@@ -199,7 +199,7 @@ class Net(YoloV8):
 @pytest.mark.parametrize(
     ("fault", "cause"), [("memory", "out of memory"), pytest.param("kill", "killed twice", marks=pytest.mark.slow)]
 )
-def test_a_failed_trial_keeps_its_cause_and_the_sweep_goes_on(boards, command, fault, cause):
+def test_a_failed_trial_keeps_its_cause_and_the_sweep_continues(boards, command, fault, cause):
     write("fragile.py", FRAGILE), write("net.yaml", {"model": {"architecture": "fragile:Net"}})
     variants = {
         "Good": {},
@@ -228,7 +228,7 @@ def test_a_search_tries_a_failed_trial_again(in_this_process, boards):
     spec = {"model": "net.yaml", "search": {"trials": 1, "space": {"train.lr": {"low": 0.001, "high": 0.01}}}}
     with pytest.raises(WoodlightError, match="not yet"):
         sweep(spec, boards)
-    write("mended", "")
+    write("fixed", "")
     sweep(spec, boards)
     failed, again = rows("results/mine-trials.csv")
     assert (failed["state"], again["state"], again["train.lr"]) == ("fail", "complete", failed["train.lr"])

@@ -83,7 +83,7 @@ def test_a_resumed_run_equals_an_unbroken_one(train_tiny, monkeypatch, error, st
     assert resumed.summary["history"] == whole.summary["history"] and same_weights(resumed, whole)
 
 
-def test_the_best_epoch_is_kept_and_the_checkpoint_goes_on(train_tiny, monkeypatch):
+def test_the_best_epoch_is_kept_and_the_checkpoint_continues(train_tiny, monkeypatch):
     scores = iter([0.2, 0.6, 0.1])
     monkeypatch.setattr("woodlight.training.module.frames_map", lambda *_: (next(scores), 0.0))
     interrupt(monkeypatch, 6, KeyboardInterrupt())
@@ -198,7 +198,7 @@ def test_the_shipped_weights_fine_tune_to_other_classes_with_no_download(boards,
     np.testing.assert_allclose(tuned[last][0], shipped[last][6], atol=1e-5)
 
 
-def test_fine_tuning_moves_carried_tensors_a_tenth_as_far_as_a_new_class(boards):
+def test_fine_tuning_moves_loaded_tensors_a_tenth_as_far_as_a_new_class(boards):
     step = {"train.epochs": 1, "train.epoch_steps": 1, "train.weight_decay": 0, "train.ema": 0, "data.width": 192}
     result = woodlight.train(data=boards, weights="shipped", settings=step | {"data.rename": {"Resin": "Stain"}})
     tuned, shipped = read_tensors(result.weights), read_tensors(SHIPPED)

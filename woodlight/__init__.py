@@ -22,6 +22,7 @@ _API = {
     "check_data": "data.check",
     "convert_data": "data.convert",
     "fetch_vsb": "data.fetch",
+    "write_example": "data.example",
     "select_frames": "labelling.select",
     "review_labels": "labelling.review",
     "Detector": "models.detector",

@@ -137,3 +137,9 @@ def fetch(name: Annotated[str, Argument(help="vsb")], out: Path = Path("data/vsb
     if name.lower() != "vsb":
         raise unknown("data set", name, ["vsb"])
     print(woodlight.fetch_vsb(out))
+
+
+@app.command()
+def example(out: Annotated[Path, Option(help="A new or empty folder.")] = Path("example")) -> None:
+    """Write synthetic scans and labelled frames to try the commands on."""
+    print(woodlight.write_example(out))

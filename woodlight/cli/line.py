@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from woodlight.line.inspector import Inspection
 
 Conf = Annotated[float | None, Option(min=0, max=1, help="The lowest score kept. Default: the weights' own.")]
-Runtime = Annotated[str, Option(help="auto, openvino, onnx or torch. Only torch uses a GPU.")]
+Runtime = Annotated[str, Option(help="auto, int8, openvino, onnx or torch. Only torch uses a GPU.")]
 MmPerPx = Annotated[str | None, Option(metavar="ACROSS[,ALONG]", help="The images' scale; cuts need it.")]
 Rules = Annotated[Path | None, Option(help="A YAML file of cutting rules.")]
 Direction = Annotated[str | None, Option(help="vertical or horizontal: how the wood runs. Default: detected.")]
@@ -31,7 +31,7 @@ def evaluate(
     predictions: Annotated[Path | None, Option(help="Write the boxes that were scored to this file.")] = None,
     boxes: Annotated[Path | None, Option(help="Score another tool's boxes: JSON, CSV or a label folder.")] = None,
     ids: Annotated[Path | None, Option(help="The COCO file or data.yaml that the numbers in --boxes refer to.")] = None,
-    conf: Annotated[float | None, Option(min=0, max=1, help="The threshold of F1, Found and Alarms.")] = None,
+    conf: Annotated[float | None, Option(min=0, max=1, help="The threshold of F1 and of defects found.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the --predictions file if it exists.")] = False,
     mm_per_px: MmPerPx = None,
     rules: Rules = None,
@@ -61,9 +61,12 @@ def evaluate(
         **{f"F1 {k}": v for k, v in result["f1"].items()},
         **{f"Lost to {kind}": lost for kind, lost in result["map50_lost"].items()},
     }
-    figures |= {"Defects found": result["defects_found"], "Clean images alarmed": result["false_alarms"]}
+    figures |= {
+        "Defects found": result["defects_found"],
+        **{f"Recall at {rate} false/image": v for rate, v in result["recall_at_false_boxes"].items()},
+    }
     for name, value in figures.items():
-        print(f"{name:<24}{'n/a' if value is None else f'{value:.4f}'}")
+        print(f"{name:<28}{'n/a' if value is None else f'{value:.4f}'}")
     if line := result.get("line"):
         print(f"\n{line['boards']:,} boards, of which the labels' own plan yields {line['labels_yield']:.1%}")
         print(f"{'Setting':<16}{'Pieces':>8}{'With a defect':>16}{'Yield':>9}{'Clear length won':>19}")

@@ -1,9 +1,11 @@
 """One labelled image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from woodlight.core.detections import Detections
 from woodlight.core.drawing import draw
@@ -36,3 +38,16 @@ class Sample:
         top = int(np.clip(first - 60, 0, max(0, view.height - _PICTURE_HEIGHT)))
         pixels = view.pixels(ImageFile(self.path))[top : top + _PICTURE_HEIGHT]
         return draw(pixels, view.inward(found).within(0, top, view.width, len(pixels)), classes, caption)
+
+    def close_up(
+        self, around: Detections, size: tuple[int, int], most_zoom: float
+    ) -> tuple[np.ndarray, Callable[[Detections], Detections]]:
+        """A picture of at most `size` that shows these boxes, and the function that puts any boxes into it."""
+        own, first, last = np.array([self.width, self.height]), around.boxes[:, :2].min(0), around.boxes[:, 2:].max(0)
+        zoom = 1 / max(1 / most_zoom, *(1.3 * (last - first).clip(max=own) / size))
+        window = np.minimum(np.divide(size, zoom), own)
+        corner = ((first + last - window) / 2).clip(0, own - window)
+        whole = Image.fromarray(ImageFile(self.path).pixels(min(1, zoom)))
+        region = (np.concatenate([corner, corner + window]) * np.tile(whole.size / own, 2)).clip(max=whole.size * 2)
+        part = whole.resize((window * zoom).round().clip(min=1).astype(int).tolist(), box=tuple(region))
+        return np.asarray(part), lambda found: (shown := found.within(*corner, *window)).at(shown.boxes * zoom)

@@ -59,12 +59,14 @@ class AugmentSettings(Schema):
     canvas: Annotated[Positive, Field(le=1)] = 1.0
     focus: Share = 0.8
     scale: Annotated[NonNegative, Field(le=3)] = 0.3
+    stretch: Annotated[NonNegative, Field(le=5)] = 0.0
     shift: Share = 0.1
     flip_across: Share = 0.5
     flip_along: Share = 0.5
     brightness: Share = 0.3
     saturation: Share = 0.4
     tint: Share = 0.06
+    sharpness: Annotated[NonNegative, Field(le=2)] = 0.0
     albumentations: list[dict[str, Any]] = []
 
 

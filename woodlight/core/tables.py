@@ -37,7 +37,7 @@ class Table:
         return ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
 
     def __str__(self) -> str:
-        """For a terminal: the columns that do not fit go on in another block."""
+        """For a terminal: the columns that do not fit continue in another block."""
         room = shutil.get_terminal_size((120, 0)).columns
         first, *others = zip(self.header, *self.cells, strict=True)
         blocks = [[first]]

@@ -20,6 +20,9 @@ SHIPPED = PACKAGE / "weights" / "woodlight.safetensors"
 CARD_KEY = "woodlight"
 BLANK_CHECKSUM = "0" * 64  # An ONNX file's checksum is that of its bytes, with this in the checksum's place.
 SEEN_DIGITS = 12  # A card holds this much of the hash of each image of its data set.
+LOOK_BANDS = 16
+_Look = Annotated[list[float], Field(min_length=6 * LOOK_BANDS + 1, max_length=6 * LOOK_BANDS + 1)]
+_Range = Annotated[float, Field(gt=-1e9, lt=1e9)]
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Colour = Annotated[list[Annotated[float, Field(ge=-1, le=256)]], Field(min_length=3, max_length=3)]
 _Size = Annotated[float, Field(gt=0, le=100_000)]
@@ -36,6 +39,7 @@ class Wood:
     sideways: bool | None = None
     mm_per_px: Annotated[list[_Size], Field(min_length=2, max_length=2)] | None = None
     clear: dict[str, Any] = field(default_factory=dict)
+    looks: Annotated[list[_Look], Field(min_length=2, max_length=2)] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Card:
     tested: list[str] = field(default_factory=list, repr=False)
     wood: Wood | None = None
     line: Policy | None = None
+    int8: dict[str, tuple[_Range, _Range]] = field(default_factory=dict, repr=False)
     checksum: str | None = field(default=None, compare=False)
     format: int = FORMAT
 
@@ -72,6 +77,14 @@ class Card:
     def own(self) -> frozenset[str]:
         """The short hashes of every image of the data set."""
         return frozenset([*self.seen, *self.tested])
+
+    @cached_property
+    def _seen(self) -> frozenset[str]:
+        return frozenset(self.seen)
+
+    def has_seen(self, digest: str) -> bool:
+        """Whether the weights were trained or validated on the image with this hash."""
+        return digest[:SEEN_DIGITS] in self._seen
 
     def dumps(self) -> str:
         return json.dumps(asdict(self) | {"format": FORMAT})

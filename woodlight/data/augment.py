@@ -1,4 +1,4 @@
-"""Mosaic, scale, shift, flips and colour on a whole batch: one resampling, on whichever device holds it."""
+"""Mosaic, scale, stretch, shift, flips and colour on a whole batch: one resampling, on whichever device holds it."""
 
 import functools
 import math
@@ -48,6 +48,9 @@ def augment(
     boxes, labels = boxes[source], labels[source]
 
     scale = (uniform(4, 1, low=-1) * math.log1p(settings.scale)).exp()
+    if settings.stretch:  # Half of the panes keep their aspect, and a tenth are squeezed a little.
+        power = uniform(4, 1, low=-0.25) * (uniform(4, 1) < 0.5)
+        scale = scale * (power * constant(0, math.log1p(settings.stretch))).exp()
     half = (end - start) / scale / 2
     # The point of the frame that lands in the pane's middle: anywhere that fills the pane, or near a defect.
     slack = (size / 2 - half).abs() + settings.shift * size * ~is_mosaic
@@ -63,6 +66,8 @@ def augment(
     images = _resample(
         _recolour(frames, settings, uniform(5, low=-1), constant(*_LUMA)), source, origin, step, cut, columns
     )
+    if settings.sharpness:
+        images = _sharpened(images, settings.sharpness * uniform(1, 1, 1, low=-0.7))
 
     corners = (boxes.unflatten(3, (2, 2)) - origin[:, :, None, None]) / step[:, :, None, None]
     whole = corners.amax(3) - corners.amin(3)
@@ -88,6 +93,14 @@ def _recolour(frames: Tensor, settings: AugmentSettings, draws: Tensor, luma: Te
     matrices = gains[..., None] / 255 * (saturation * torch.eye(3, device=frames.device) + (1 - saturation) * luma)
     mixed = torch.bmm(matrices, frames.flatten(1, 2).float().transpose(1, 2))
     return mixed.clamp_(0, 1).unflatten(2, frames.shape[1:3])
+
+
+def _sharpened(images: Tensor, amounts: Tensor) -> Tensor:
+    """Each pixel moves away from the mean of its four neighbours, or towards it for an amount below 0."""
+    around = images[..., :-2, 1:-1] + images[..., 2:, 1:-1]
+    around.add_(images[..., 1:-1, :-2]).add_(images[..., 1:-1, 2:]).div_(4)
+    images[..., 1:-1, 1:-1].lerp_(around, -amounts)
+    return images.clamp_(0, 1)
 
 
 def _resample(frames: Tensor, source: Tensor, origin: Tensor, step: Tensor, cut: Tensor, columns: int) -> Tensor:

@@ -41,9 +41,7 @@ class Dataset:
     classes: list[str]
     samples: list[Sample]
     problems: list[Problem] = field(default_factory=list)
-    files: list[Path] = field(
-        default_factory=list, repr=False
-    )  # every file of the folder, and the lists of names given
+    files: list[Path] = field(default_factory=list, repr=False)  # all of the folder's, and the lists of names given
     totals: dict[str, dict[str, int]] = field(default_factory=dict)  # per kind of file, and for boxes: found and used
     boxes_left_out: dict[str, int] = field(default_factory=dict)  # by reason
 
@@ -63,11 +61,12 @@ class Dataset:
         ]
         return digest([self.classes, rows])
 
-    def require_sound(self) -> None:
+    def require_sound(self, splits_matter: bool = True) -> None:
         """Stop at a fatal problem, and mention the others."""
-        if fatal := [problem for problem in self.problems if problem.fatal]:
+        problems = [p for p in self.problems if splits_matter or p.kind not in ("duplicate", "shared wood")]
+        if fatal := [problem for problem in problems if problem.fatal]:
             others = f" ({len(fatal) - 1} more: 'woodlight data check' lists them)" if fatal[1:] else ""
             raise WoodlightError(f"{fatal[0]}{others}")
-        for kind, count in Counter(problem.kind for problem in self.problems).items():
-            first = next(problem for problem in self.problems if problem.kind == kind)
+        for kind, count in Counter(problem.kind for problem in problems).items():
+            first = next(problem for problem in problems if problem.kind == kind)
             log.warning(f"note: {first}" + (f" ({count - 1} more like it)" if count > 1 else ""))

@@ -38,11 +38,12 @@ def write(root: Path, boards: dict[str, int], frames: int, seed: int = 0) -> Non
     (root / "data.yaml").write_text(to_yaml({**{split: f"images/{split}" for split in boards}, "names": list(PAPER)}))
 
 
-def board(frames: int, seed: int) -> tuple[np.ndarray, Detections]:
-    """An upright board on a dark belt. Each defect lies within one frame."""
+def board(frames: int, seed: int, every: int = 1) -> tuple[np.ndarray, Detections]:
+    """An upright board on a dark belt. Each defect lies within one frame, and only `every` so many frames have any."""
     rng = np.random.default_rng(seed)
     length = frames * HEIGHT
     truth = _place_defects(frames, rng)
+    truth = truth[truth.boxes[:, 1] // HEIGHT % every == every // 2]
     y, x = np.mgrid[:length, :WIDTH].astype(np.float32)
 
     def noise(across: int, along: int) -> np.ndarray:

@@ -28,7 +28,7 @@ class Errors:
 
     kinds: np.ndarray  # of each detection
     nearest: np.ndarray  # the label that each detection is taken to mean, or -1
-    mends: np.ndarray  # whether a detection would be right once corrected: it is the best on a label that none took
+    fixable: np.ndarray  # whether a detection would be right once corrected: it is the best on a label that none took
     missed: np.ndarray  # per label
 
     @classmethod
@@ -50,26 +50,28 @@ class Errors:
         holds, labels = zip(*tests.values(), strict=True)
         first, rows = np.argmax([*holds, np.ones(len(found), bool)], axis=0), np.arange(len(found))
         kinds, nearest = np.array([*tests, "background"])[first], np.array([*labels, 0 * rows - 1])[first, rows]
-        missed, mends = np.ones(len(truth), bool), np.zeros(len(found), bool)
+        missed, fixable = np.ones(len(truth), bool), np.zeros(len(found), bool)
         missed[taken[taken >= 0]] = False
         for row in sorted(
             rows[((kinds == "place") | (kinds == "class")) & missed[nearest]], key=lambda r: -found.scores[r]
         ):
-            mends[row], missed[nearest[row]] = missed[nearest[row]], False
-        return cls(kinds, nearest, mends, missed)
+            fixable[row], missed[nearest[row]] = missed[nearest[row]], False
+        return cls(kinds, nearest, fixable, missed)
 
 
 def map_lost(scored: Scored) -> dict[str, float]:
     """How much mAP50 would rise if all errors of one kind were corrected. The gains do not add up to the whole loss."""
     errors = list(map(Errors.of, scored.found, scored.truth))
     found, truth = Detections.joined(scored.found), Detections.joined(scored.truth)
-    kinds, mends, missed = (np.concatenate([getattr(e, name) for e in errors]) for name in ("kinds", "mends", "missed"))
+    kinds, fixable, missed = (
+        np.concatenate([getattr(e, name) for e in errors]) for name in ("kinds", "fixable", "missed")
+    )
     meant = np.concatenate([np.append(t.labels, -1)[e.nearest] for e, t in zip(errors, scored.truth, strict=True)])
     order = np.argsort(-found.scores, kind="stable")
 
     def map50(corrected: str | None) -> float:
         wrong = kinds == corrected
-        kept, labels = order[(~wrong | mends)[order]], np.where(wrong, meant, found.labels)
+        kept, labels = order[(~wrong | fixable)[order]], np.where(wrong, meant, found.labels)
         hits, wanted = wrong | (kinds == RIGHT), truth.labels[~missed] if corrected == "miss" else truth.labels
         each = [average_precision(hits[kept[labels[kept] == n]], (wanted == n).sum()) for n in np.unique(truth.labels)]
         return float(np.mean(each))

@@ -41,7 +41,7 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     trust: str | None = None,
 ) -> dict[str, Any]:
-    """mAP, figures per class, size and kind of error, and the mill's two. Classes match by name.
+    """mAP, figures per class, size and kind of error, and recall of any class. Classes match by name.
 
     With a scale, `line` scores the pieces that would be cut under `rules`, on boards joined from the frames.
     `boxes` scores another tool's detections in place of weights; `ids` is the COCO file or class list that their

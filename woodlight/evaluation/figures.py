@@ -9,7 +9,7 @@ from woodlight.core.detections import Detections, area
 from woodlight.evaluation.errors import map_lost
 from woodlight.evaluation.matching import OVERLAPS, match_at
 from woodlight.evaluation.metrics import average_precision, mean_average_precision
-from woodlight.evaluation.operating import class_figures, confusion, mill_figures
+from woodlight.evaluation.operating import class_figures, confusion, mill_figures, recall_at_false_boxes
 from woodlight.evaluation.scored import Scored
 
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's, in the image's pixels
@@ -30,6 +30,7 @@ def further_figures(scored: Scored, counts: np.ndarray) -> dict[str, Any]:
         "map75": float(ap.pop("all")[:, np.isclose(OVERLAPS, 0.75)].mean()),
         "ap_by_size": {size: float(values.mean()) if values.size else None for size, values in ap.items()},
         **class_figures(counts, scored.classes),
+        "recall_at_false_boxes": recall_at_false_boxes(scored),
         "map50_lost": map_lost(scored),
     }
 

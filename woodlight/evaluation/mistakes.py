@@ -13,14 +13,14 @@ from PIL import Image, ImageDraw
 from woodlight.core.classes import legible
 from woodlight.core.detections import Detections, area, one_per_defect
 from woodlight.core.drawing import draw, sheet
-from woodlight.core.images import ImageFile, write_image
+from woodlight.core.images import write_image
 from woodlight.core.sample import Sample
 from woodlight.evaluation.errors import KINDS, RIGHT, Errors
 from woodlight.evaluation.scored import Scored
 
 KEY = "Dashed white: a label. Solid pink: a detection."
 _PER_KIND = 4
-_TILE = np.array([256, 176])
+_TILE = (256, 176)
 _LEAST_WINDOW = 1 / 5  # of the image's width
 _DASH = 6
 
@@ -72,22 +72,14 @@ def _mistakes(samples: Sequence[Sample], scored: Scored, threshold: float) -> It
 
 
 def _tile(mistake: _Mistake) -> Image.Image:
-    sample, boxes = mistake.sample, mistake.around.boxes
-    size, first, last = np.array([sample.width, sample.height]), boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-    least = _LEAST_WINDOW / sample.view(int(_TILE[0])).scale_x
-    zoom = 1 / max(least, *(1.3 * (last - first).clip(max=size) / _TILE))
-    window = np.minimum(_TILE / zoom, size)
-    corner = ((first + last - window) / 2).clip(0, size - window)
-    whole = Image.fromarray(ImageFile(sample.path).pixels(min(1, zoom)))
-    stored = np.tile(whole.size / size, 2)
-    region = (np.concatenate([corner, corner + window]) * stored).clip(max=whole.size * 2)
-    part = whole.resize((window * zoom).round().clip(min=1).astype(int).tolist(), box=tuple(region))
-    tile, margin = Image.new("RGB", _TILE.tolist(), "#dddddd"), (_TILE - part.size) // 2
-    tile.paste(part, tuple(margin.tolist()))
+    sample = mistake.sample
+    pixels, inside = sample.close_up(mistake.around, _TILE, sample.view(_TILE[0]).scale_x / _LEAST_WINDOW)
+    tile, margin = Image.new("RGB", _TILE, "#dddddd"), np.subtract(_TILE, pixels.shape[1::-1]) // 2
+    tile.paste(Image.fromarray(pixels), tuple(margin.tolist()))
     pen = ImageDraw.Draw(tile)
 
     def placed(found: Detections) -> list[list[float]]:
-        return (found.within(*corner, *window).boxes * zoom + np.tile(margin, 2)).tolist()
+        return (inside(found).boxes + np.tile(margin, 2)).tolist()
 
     for box in placed(mistake.shown):
         pen.rectangle([box[0] - 1, box[1] - 1, box[2] + 1, box[3] + 1], outline="#ff2fd0", width=3)

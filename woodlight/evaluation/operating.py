@@ -1,4 +1,4 @@
-"""What an operator sees at one threshold: the mill's two figures, and the confusion matrix."""
+"""What an operator sees at a threshold: defects found, false boxes, and the confusion matrix."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from woodlight.evaluation.matching import match
 from woodlight.evaluation.scored import Scored
 
 FOUND_IOU = 0.3
+FALSE_BOXES = (0.1, 0.2, 0.3)  # per image
 USUAL_THRESHOLD = 0.25  # where there is no validation data to choose one on
 
 
@@ -19,16 +20,30 @@ class MillFigures:
     false_alarms: float | None  # the share of clean images with a detection; None where there is no clean image
 
 
-def choose_threshold(validation: Scored) -> float:
-    """The threshold with the best F1 for finding defects of any class."""
-    seen = [one_per_defect(found, SCORING_FLOOR) for found in validation.found]
-    hit = np.concatenate([match(f, t, FOUND_IOU, False) >= 0 for f, t in zip(seen, validation.truth, strict=True)])
-    if not hit.any():
-        return USUAL_THRESHOLD
+def _ranked_hits(scored: Scored) -> tuple[np.ndarray, np.ndarray]:
+    """The score of each box that an operator could see, best first, and whether it lies on a defect of any class."""
+    seen = [one_per_defect(found, SCORING_FLOOR) for found in scored.found]
+    hit = np.concatenate([match(f, t, FOUND_IOU, False) >= 0 for f, t in zip(seen, scored.truth, strict=True)])
     scores = Detections.joined(seen).scores
     order = np.argsort(-scores, kind="stable")
-    f1 = hit[order].cumsum() / (np.arange(1, len(order) + 1) + sum(map(len, validation.truth)))
-    return float(scores[order[f1.argmax()]])
+    return scores[order], hit[order]
+
+
+def choose_threshold(validation: Scored) -> float:
+    """The threshold with the best F1 for finding defects of any class."""
+    scores, hit = _ranked_hits(validation)
+    if not hit.any():
+        return USUAL_THRESHOLD
+    f1 = hit.cumsum() / (np.arange(1, len(hit) + 1) + sum(map(len, validation.truth)))
+    return float(scores[f1.argmax()])
+
+
+def recall_at_false_boxes(scored: Scored) -> dict[str, float]:
+    """The share of defects found at the lowest threshold that keeps to each of `FALSE_BOXES`."""
+    scores, hit = _ranked_hits(scored)
+    last = np.diff(scores, append=-1) < 0  # No threshold parts boxes of equal score.
+    hits, false = hit.cumsum()[last] / sum(map(len, scored.truth)), (~hit).cumsum()[last] / len(scored.truth)
+    return {str(rate): float(hits[false <= rate].max(initial=0)) for rate in FALSE_BOXES}
 
 
 def mill_figures(scored: Scored, threshold: float) -> MillFigures:

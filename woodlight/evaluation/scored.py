@@ -1,18 +1,17 @@
 """A split's predictions beside its truth: all that tables and figures need, in one file."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from woodlight.core.classes import class_key
 from woodlight.core.detections import MAX_DETECTIONS, SCORING_FLOOR, Detections
-from woodlight.core.errors import WoodlightError
 from woodlight.core.files import check_format
 from woodlight.core.geometry import is_board
-from woodlight.core.progress import progress
 from woodlight.core.sample import Sample
 from woodlight.inference.scanner import Scanner
 
@@ -41,12 +40,21 @@ class Scored:
 
     @classmethod
     def of(cls, scanner: Scanner, samples: Sequence[Sample], classes: list[str]) -> Self:
-        found: list[Detections] = []
-        for result in progress(scanner.files((s.path for s in samples), SCORING_FLOOR), "Scoring", len(samples)):
-            if isinstance(result, WoodlightError):
-                raise result
-            found.append(result)
-        return cls.beside(samples, found, classes)
+        return cls.beside(samples, scanner.all_files([s.path for s in samples], SCORING_FLOOR, "Scoring"), classes)
+
+    @classmethod
+    def by_name(
+        cls, scanner: Scanner, samples: Sequence[Sample], classes: list[str], rename: Mapping[str, str]
+    ) -> Self:
+        """For weights whose own classes are not `classes`. Detections of a class that those lack are dropped."""
+        keys, new = list(map(class_key, classes)), {class_key(old): class_key(name) for old, name in rename.items()}
+        own = (new.get(key, key) for key in map(class_key, scanner.card.classes))
+        numbers, scored = (
+            np.array([keys.index(key) if key in keys else -1 for key in own]),
+            cls.of(scanner, samples, classes),
+        )
+        found = (replace(boxes, labels=numbers[boxes.labels]) for boxes in scored.found)
+        return replace(scored, found=[boxes[boxes.labels >= 0] for boxes in found])
 
     @classmethod
     def beside(cls, samples: Sequence[Sample], found: Sequence[Detections], classes: list[str]) -> Self:

@@ -10,7 +10,7 @@ from woodlight.core.errors import WoodlightError
 from woodlight.core.progress import log
 from woodlight.core.sample import Sample
 from woodlight.core.settings import DataSettings
-from woodlight.core.weights import SEEN_DIGITS, Card
+from woodlight.core.weights import Card
 from woodlight.data.dataset import Dataset
 from woodlight.data.loading import load_dataset
 from woodlight.data.preparation import prepare_dataset
@@ -20,8 +20,7 @@ def data_to_score(settings: DataSettings, also_known: Sequence[str] = ()) -> Dat
     derived = settings.protocol == "crops" or settings.folds
     dataset = prepare_dataset(settings) if derived else load_dataset(settings, also_known)
     # Wood shared between splits matters only to weights trained on them, and their card says what they saw.
-    problems = [problem for problem in dataset.problems if problem.kind not in ("duplicate", "shared wood")]
-    replace(dataset, problems=problems).require_sound()
+    dataset.require_sound(splits_matter=False)
     return dataset
 
 
@@ -43,8 +42,8 @@ def for_weights(dataset: Dataset, split: str, card: Card, unseen: bool = False) 
     A test score never includes an image that the weights were trained or validated on; with `unseen`, no score does.
     """
     classes, numbers = _shared_classes(dataset, card)
-    samples, seen = split_to_score(dataset, split), set(card.seen if unseen or split.lower() == "test" else ())
-    kept = [sample for sample in samples if sample.digest[:SEEN_DIGITS] not in seen]
+    samples, strict = split_to_score(dataset, split), unseen or split.lower() == "test"
+    kept = [sample for sample in samples if not (strict and card.has_seen(sample.digest))]
     if not kept:
         way = "" if unseen else "; --split all scores them anyway"
         raise WoodlightError(f"the weights have seen all these images of {dataset.name}{way}")

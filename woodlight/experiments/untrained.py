@@ -10,9 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from woodlight.core.classes import class_key
 from woodlight.core.errors import WoodlightError
 from woodlight.core.files import digest
 from woodlight.core.sample import Sample
@@ -108,7 +105,6 @@ def score_runs(
 ) -> dict[str, list[str]]:
     """The keys of the finished runs' scores on other wood. A run from an archive has no weights, and so gets none."""
     trained, keys = {job.run_key(): job for job in jobs}, {name: list[str]() for name in variants}
-    numbers = {class_key(name): number for number, name in enumerate(wood.dataset.classes)}
     for name, run in ((n, store.finished(key)) for n, own in variants.items() for key in own if key in trained):
         if not (run and (weights := run.artifact("model.safetensors"))):
             continue
@@ -116,10 +112,7 @@ def score_runs(
         if not store.finished(key):
             settings = trained[run.tags["key"]].settings
             detector, card = load_detector(weights, ",".join(own_names(settings.model)))
-            labels = np.array([numbers.get(class_key(known), -1) for known in card.classes])
-            found = Scored.of(Scanner(TorchNetwork(detector), card), wood.samples, card.classes).found
-            found = [replace(boxes, labels=labels[boxes.labels]) for boxes in found]
-            scored = Scored.beside(wood.samples, [boxes[boxes.labels >= 0] for boxes in found], wood.dataset.classes)
+            scored = Scored.by_name(Scanner(TorchNetwork(detector), card), wood.samples, wood.dataset.classes, {})
             _add_scores(store, key, name, {"seed": settings.seed, "weights_of": run.id}, wood, scored, card.threshold)
     return keys
 

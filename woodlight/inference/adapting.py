@@ -6,11 +6,11 @@ from typing import Protocol
 import cv2
 import numpy as np
 
-from woodlight.core.files import digest
 from woodlight.core.geometry import View, check_scaled, is_board, runs
 from woodlight.core.images import ImageFile
-from woodlight.core.weights import SEEN_DIGITS, Card, Wood
+from woodlight.core.weights import Card, Wood
 from woodlight.inference.belt import Lane, find_direction, find_lane
+from woodlight.inference.familiar import as_trained
 from woodlight.inference.optics import Optics
 from woodlight.inference.outline import CELL, Outline, cells, trace
 
@@ -121,7 +121,9 @@ def adapt(scan: Scan, card: Card, optics: Optics, usually_sideways: bool = False
     wanted = wood.colour or np.median(colours, axis=0).tolist()
     channels = _channels(np.median(colours, axis=0), swings, wanted) if wood.colour else [0, 1, 2]
     pixels = _recoloured(cropped, colours, channels, wanted)
-    if (gamma := _gamma(wood.contrast / max(contrast, 1e-3)) if wood.contrast else 1) != 1:
+    # Within one frame, strong grain cannot be told from a camera's gamma.
+    gamma = _gamma(wood.contrast / max(contrast, 1e-3)) if wood.contrast and size[1] > 2 * card.height else 1
+    if gamma != 1:
         levels = wanted * (np.arange(256)[:, None, None] / np.maximum(wanted, 1)) ** gamma
         cv2.LUT(pixels, levels.round().clip(0, 255).astype(np.uint8), dst=pixels)
     _paint_belt(pixels, outline, wood.belt or _USUAL_BELT)
@@ -137,13 +139,7 @@ def upright_card(card: Card) -> Card:
     return replace(card, width=card.height, height=card.width, wood=replace(card.wood, sideways=False))
 
 
-def adapt_file(image: ImageFile, card: Card, optics: Optics) -> Adapted | None:
-    """None for an image that is shown as in training: one of the weights' own data set, or any for format 1.
-
-    A direction or a calibration is always followed.
-    """
-    if optics.sideways is None and (not card.wood or digest(image.data)[:SEEN_DIGITS] in card.own):
-        return None
+def adapt_file(image: ImageFile, card: Card, optics: Optics) -> Adapted:
     if optics.sideways is None and card.wood and card.wood.sideways is None:  # The training frames lay either way.
         optics = replace(optics, sideways=image.width > image.height and is_board(image.width, image.height))
     return adapt(image, upright_card(card), optics, bool(training_wood(card).sideways))
@@ -151,10 +147,10 @@ def adapt_file(image: ImageFile, card: Card, optics: Optics) -> Adapted | None:
 
 def as_seen(image: ImageFile, card: Card) -> tuple[View, np.ndarray]:
     """An image as the network itself takes it."""
-    if adapted := adapt_file(image, card, Optics()):
-        return adapted.view, cv2.transpose(adapted.pixels) if training_wood(card).sideways else adapted.pixels
-    view = View.of(image.width, image.height, card.width)
-    return view, view.pixels(image)
+    if plain := as_trained(image, card, Optics()):
+        return plain
+    adapted = adapt_file(image, card, Optics())
+    return adapted.view, cv2.transpose(adapted.pixels) if training_wood(card).sideways else adapted.pixels
 
 
 def likely_factors(width: int, card: Card, optics: Optics, lane: Lane | None = None) -> tuple[float, float]:

@@ -1,23 +1,15 @@
 """Trained weights to ONNX or OpenVINO, with their card inside."""
 
-import contextlib
-import logging
-import sys
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from woodlight.core.errors import WoodlightError, installed, require, unknown
 from woodlight.core.files import StrPath, atomic, existing
-from woodlight.core.images import ImageFile, is_image, walk
+from woodlight.core.images import is_image, walk
 from woodlight.core.outputs import check_outputs
 from woodlight.core.weights import BLANK_CHECKSUM, CARD_KEY, Card, checksum, find_weights, read_card
-from woodlight.inference.adapting import as_seen
 from woodlight.inference.graph import filled_graph
-
-_CALIBRATION_IMAGES = 128
 
 
 def export(
@@ -32,10 +24,8 @@ def export(
         raise unknown("format", to, ("onnx", "openvino"))
     for module in {"onnx", to}:
         require(module, to)
-    if int8:
-        require("nncf", "int8")
-        if to != "openvino":
-            raise WoodlightError("INT8 is for --to openvino")
+    if int8 and to != "openvino":
+        raise WoodlightError("INT8 is for --to openvino")
     import onnx
 
     if to == "onnx" and out.suffix.lower() != ".onnx":
@@ -47,7 +37,7 @@ def export(
     check_outputs([out] if to == "onnx" else [xml, xml.with_suffix(".bin")], [find_weights(weights), *images])
     if to == "openvino":
         _check_side_file(xml)
-    traced, card = _as_onnx(weights, trust)
+    traced, card = as_onnx(weights, trust)
     if to == "onnx":
         model = onnx.load_from_string(traced)
         onnx.helper.set_model_props(model, {CARD_KEY: replace(card, checksum=BLANK_CHECKSUM).dumps()})
@@ -60,7 +50,9 @@ def export(
 
     converted = openvino.Core().read_model(traced)
     if int8:
-        converted = _quantised(converted, images, card)
+        from woodlight.inference.quantising import calibration_frames, input_ranges, quantised
+
+        converted = quantised(converted, input_ranges(converted, calibration_frames(images, card)))
     converted.set_rt_info(replace(card, checksum=BLANK_CHECKSUM).dumps(), CARD_KEY)
     # OpenVINO cannot write to every name that the system allows.
     with tempfile.TemporaryDirectory() as folder:
@@ -72,9 +64,14 @@ def export(
     return out
 
 
-def _as_onnx(weights: StrPath | None, trust: str | None) -> tuple[bytes, Card]:
+def as_onnx(weights: StrPath | None, trust: str | None) -> tuple[bytes, Card]:
+    path = find_weights(weights)
+    if path.suffix.lower() not in (".onnx", ".xml") and not path.is_dir() and (filled := filled_graph(path)):
+        return filled, read_card(path)
     if not installed("torch"):
-        return filled_graph(path := find_weights(weights)), read_card(path)
+        raise WoodlightError(
+            f"{path}: this model needs torch; where it was trained, run 'woodlight export --to onnx' and use that"
+        )
     from woodlight.inference.network import Deployed, load_detector, traced
 
     detector, card = load_detector(weights, trust)
@@ -92,37 +89,3 @@ def _check_side_file(xml: Path) -> None:
             raise WoodlightError(
                 f"{side}: is not part of a woodlight export, and would be replaced; choose another --out"
             )
-
-
-@contextlib.contextmanager
-def _only_errors(name: str) -> Iterator[None]:
-    """Quiets a library's logger for a while. Its level belongs to the host process, and stays as it is."""
-
-    def serious(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR
-
-    logging.getLogger(name).addFilter(serious)
-    try:
-        yield
-    finally:
-        logging.getLogger(name).removeFilter(serious)
-
-
-def _quantised(model: Any, files: list[Path], card: Card) -> Any:
-    with _only_errors("torch.utils.cpp_extension"):  # It warns of a missing CUDA compiler.
-        import nncf
-
-    frames = []
-    for image in map(ImageFile, files[:: -(-len(files) // _CALIBRATION_IMAGES)]):
-        pixels = as_seen(image, card)[1]
-        frames.append(pixels[None, max(0, len(pixels) - card.height) // 2 :][:, : card.height].copy())
-    # The detector's own operations decode boxes, and 8 bits cannot hold a coordinate.
-    decoding = nncf.IgnoredScope(patterns=["/detector/[^/]+$", "/detector/head/Concat.*"], validate=False)
-    with _only_errors("nncf"), contextlib.redirect_stdout(sys.stderr):
-        return nncf.quantize(
-            model,
-            nncf.Dataset(frames),
-            preset=nncf.QuantizationPreset.MIXED,
-            subset_size=len(frames),
-            ignored_scope=decoding,
-        )

@@ -15,9 +15,10 @@ from woodlight.core.errors import WoodlightError
 from woodlight.core.geometry import ScaleError, View, tile_tops
 from woodlight.core.hardware import cores
 from woodlight.core.images import ImageFile
-from woodlight.core.progress import ahead
+from woodlight.core.progress import ahead, progress
 from woodlight.core.weights import Card
 from woodlight.inference.adapting import adapt_file, upright_card
+from woodlight.inference.familiar import as_trained
 from woodlight.inference.optics import Optics
 from woodlight.inference.stitching import stitch, stitch_across
 
@@ -47,8 +48,9 @@ class Scanner:
     optics = Optics()
     refuses_shapes = True  # If not, an image that cannot be scaled has no detections.
 
-    def __init__(self, network: Network, card: Card) -> None:
-        self.network, self.card = network, card
+    def __init__(self, network: Network, card: Card, batches: bool = True) -> None:
+        """A network that gains nothing from `batches` is called from several threads at once."""
+        self.network, self.card, self.batches = network, card, batches
 
     @cached_property
     def upright(self) -> "Scanner":
@@ -60,7 +62,7 @@ class Scanner:
             boxes, scores = self.network(np.ascontiguousarray(pixels.swapaxes(1, 2)))
             return boxes[..., [1, 0, 3, 2]], scores
 
-        return Scanner(network, card)
+        return Scanner(network, card, self.batches)
 
     def renamed(self, classes: Sequence[str]) -> "Scanner":
         """With a new name for each class. Classes that get the same name become one, and their scores add up."""
@@ -72,18 +74,21 @@ class Scanner:
             boxes, scores = self.network(pixels)
             return boxes, (scores @ merging).clip(max=1)
 
-        return Scanner(network, replace(self.card, classes=names))
+        return Scanner(network, replace(self.card, classes=names), self.batches)
 
     def files(self, paths: Iterable[Path], floor: float) -> Iterator[Detections | WoodlightError]:
         """Each file's detections or its error, in order. The next files decode meanwhile."""
 
         def load(path: Path) -> _Loaded | Detections | WoodlightError:
             try:
-                return self._load(ImageFile(path))
+                item = self._load(ImageFile(path))
             except WoodlightError as error:
                 return error if self.refuses_shapes or not isinstance(error, ScaleError) else Detections.of()
+            return (
+                item if self.batches else item.placed(next(item.scanner.scan([item.pixels], len(item.pixels), floor)))
+            )
 
-        loaded = ahead(load, paths, min(cores(), 8), _BATCH_IMAGES // 4)
+        loaded = ahead(load, paths, min(cores() + (not self.batches), 8), _BATCH_IMAGES // 4)
         for kind, group in itertools.groupby(loaded, lambda i: isinstance(i, _Loaded) and (i.scanner, i.pixels.shape)):
             if not kind:
                 yield from group  # type: ignore[misc]
@@ -92,11 +97,20 @@ class Scanner:
             for found, item in zip(kind[0].scan((i.pixels for i in first), kind[1][0], floor), second, strict=True):
                 yield item.placed(found)
 
+    def all_files(self, paths: Sequence[Path], floor: float, doing: str) -> list[Detections]:
+        """With a progress bar. The first file that cannot be read raises its error."""
+        found = []
+        for result in progress(self.files(paths, floor), doing, len(paths)):
+            if isinstance(result, WoodlightError):
+                raise result
+            found.append(result)
+        return found
+
     def _load(self, image: ImageFile) -> _Loaded:
-        if adapted := adapt_file(image, self.card, self.optics):
-            return _Loaded(self.upright, adapted.view, adapted.pixels, adapted.size)
-        view = View.of(image.width, image.height, self.card.width)
-        return _Loaded(self, view, view.pixels(image))
+        if plain := as_trained(image, self.card, self.optics):
+            return _Loaded(self, *plain)
+        adapted = adapt_file(image, self.card, self.optics)
+        return _Loaded(self.upright, adapted.view, adapted.pixels, adapted.size)
 
     def scan(self, images: Iterable[np.ndarray], length: int, floor: float, grid: int = 1) -> Iterator[Detections]:
         """Upright images at the network's scale, all `length` pixels long and equally wide."""

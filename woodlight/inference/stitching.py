@@ -15,7 +15,7 @@ _RUNNING_GAP = 0.05
 
 
 def stitch(tiles: Sequence[Detections], tops: Sequence[int], tile: int, frame: int) -> Detections:
-    """`tile` is the tiles' length, and `frame` that of the frames that the network learnt from."""
+    """`tile` is the tiles' length, and `frame` that of the frames that the network was trained on."""
     if len(tiles) == 1 and tile <= 1.25 * frame:
         return tiles[0]
     return _join_running(_merged(tiles, tops, tile), frame).ranked()

@@ -10,10 +10,10 @@ from woodlight.core.errors import WoodlightError
 from woodlight.core.files import StrPath, digest
 from woodlight.core.geometry import Scale
 from woodlight.core.outputs import check_outputs
-from woodlight.core.progress import log, progress
+from woodlight.core.progress import log
 from woodlight.core.sample import Sample
 from woodlight.core.settings import data_settings
-from woodlight.core.weights import SEEN_DIGITS, SHIPPED, Card, read_card, weights_files
+from woodlight.core.weights import SHIPPED, Card, read_card, weights_files
 from woodlight.data.dataset import Dataset
 from woodlight.data.loading import load_dataset
 from woodlight.inference.optics import Optics
@@ -78,19 +78,13 @@ def review_labels(
     optics, dataset = Optics.of(mm_per_px, direction, scanner), load_dataset(data_settings(data, settings))
     page = Path(out) if out else cache_folder("reviews") / f"{digest(str(Path(data).resolve()))}.html"
     check_outputs([page], [*weights_files(weights), scanner, *dataset.files])
-    # The data's own splits play no part here, so wood that they share does no harm.
-    replace(
-        dataset, problems=[p for p in dataset.problems if p.kind not in ("duplicate", "shared wood")]
-    ).require_sound()
+    dataset.require_sound(splits_matter=False)
     if not dataset.samples:
         raise WoodlightError(f"{data}: holds no images that can be used")
     findings: list[Finding] = []
     for samples, judge in _judges(dataset, open_scanner(weights, runtime, trust), folds, epochs, runtime):
-        judge.optics, judge.refuses_shapes, detections = optics, False, []
-        for found in progress(judge.files([s.path for s in samples], FLOOR), "Reviewing", len(samples)):
-            if isinstance(found, WoodlightError):
-                raise found
-            detections.append(found)
+        judge.optics, judge.refuses_shapes = optics, False
+        detections = judge.all_files([sample.path for sample in samples], FLOOR, "Reviewing")
         if seen := {sample.path for sample in _seen(samples, judge.card)}:
             log.warning(
                 f"note: the weights that judge {len(seen):,} of the images have seen them, and may hide their "
@@ -104,8 +98,7 @@ def review_labels(
 
 
 def _seen(samples: list[Sample], card: Card) -> list[Sample]:
-    seen = set(card.seen)
-    return [sample for sample in samples if sample.digest[:SEEN_DIGITS] in seen]
+    return [sample for sample in samples if card.has_seen(sample.digest)]
 
 
 def _judges(
@@ -118,15 +111,15 @@ def _judges(
         for part, trained in cross_validated(dataset, folds, None if known else SHIPPED, given.card.width, epochs):
             yield part, open_scanner(trained, runtime)
         return
-    learnt = set() if folds == 0 else {sample.path for sample in _seen(samples, given.card)}
+    seen = set() if folds == 0 else {sample.path for sample in _seen(samples, given.card)}
     if given.card.seen == shipped.seen:
-        learnt = set()
-    if rest := [sample for sample in samples if sample.path not in learnt]:
+        seen = set()
+    if rest := [sample for sample in samples if sample.path not in seen]:
         yield rest, given
-    # The shipped weights learnt VSB's frames too, but from VSB's own labels, and not from these.
-    if public := [sample for sample in samples if sample.path in learnt and sample.path in known]:
+    # The shipped weights were trained on VSB's frames too, but from VSB's own labels, and not from these.
+    if public := [sample for sample in samples if sample.path in seen and sample.path in known]:
         yield public, open_scanner(SHIPPED, runtime)
-    if own := learnt - known:
+    if own := seen - known:
         log.info(f"The weights have seen {len(own):,} of these images, so new ones are trained without them")
         others = replace(dataset, samples=[sample for sample in samples if sample.path not in known])
         for part, trained in cross_validated(others, _FOLDS, SHIPPED, given.card.width, epochs):

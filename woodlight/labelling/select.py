@@ -18,7 +18,7 @@ from woodlight.core.hardware import cores
 from woodlight.core.images import ImageFile, is_image, walk, write_image
 from woodlight.core.progress import ahead, log, progress
 from woodlight.core.settings import data_settings
-from woodlight.core.weights import SEEN_DIGITS, Card
+from woodlight.core.weights import Card
 from woodlight.data.boards import CUT_MARK, named_board
 from woodlight.data.readers.archive import unpacked
 from woodlight.data.readers.paths import UPLOAD_PREFIX
@@ -87,8 +87,7 @@ def select_frames(
     if not frames:
         raise WoodlightError(errors[0])
     pool = [frame for frame, _ in frames.values()]
-    seen = set(card.seen)
-    worth = np.array([_SEEN_WORTH if frame.digest[:SEEN_DIGITS] in seen else 1 for frame in pool])
+    worth = np.array([_SEEN_WORTH if card.has_seen(frame.digest) else 1 for frame in pool])
     doubts, looks = np.array([doubt for _, doubt in frames.values()]), np.array([frame.look for frame in pool])
     boards = _boards(pool, pattern)
     chosen = ranking.choose(doubts, looks, boards, worth, _labelled(pool, done), count)

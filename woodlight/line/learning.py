@@ -17,11 +17,12 @@ from woodlight.core.weights import Card, Wood
 from woodlight.inference.adapting import Adapted, Array, adapt, upright_card
 from woodlight.inference.belt import find_direction
 from woodlight.inference.calibration import Clear, Gaussian, Mixture
+from woodlight.inference.familiar import usual_looks
 from woodlight.inference.optics import Optics
 from woodlight.line import unknown
 from woodlight.line.quality import PATCH, Surface
 
-_METHOD = 4  # Raise it when a survey would give other figures, so that cached ones are made again.
+_METHOD = 5  # Raise it when a survey would give other figures, so that cached ones are made again.
 _FRAMES = 400
 _LONGEST = 4  # training frames of one image that are used
 _POINTS, _PARTS, _ROUNDS = 40_000, 6, 25
@@ -67,6 +68,7 @@ def _survey(samples: Sequence[Sample], card: Card, mm_per_px: Sequence[float] | 
         rounded_median(seen, 1) if 2 * len(seen) > len(belts) else None,
         sideways,
         None if mm_per_px is None else rounded_median([_scaled(mm_per_px, view) for _, view, _ in frames], 5),
+        looks=usual_looks([pixels[: card.height] for *_, pixels in frames]),
     )
     return replace(wood, clear=learn_clear(brought(wood), upright).model_dump(mode="json"))
 

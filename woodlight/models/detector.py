@@ -46,7 +46,7 @@ class Detector(nn.Module):
     swappable: ClassVar[tuple[str, ...]] = ()
     """Which of `model.backbone`, `model.attention` and `model.box_loss` it takes, through `swap`."""
 
-    carried: frozenset[str] = frozenset()
+    loaded: frozenset[str] = frozenset()
     """The tensors that were loaded from `train.weights`. woodlight sets this."""
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:

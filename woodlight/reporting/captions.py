@@ -86,7 +86,9 @@ def notes(groups: Collection[str], rows: Sequence[Row], baseline: Row | None) ->
         "if that is more.",
         "paper": "Paper is the published figure, from other images and a longer training.",
         "found": f"Found is the share of defects found (any class, IoU {FOUND_IOU}), {at_threshold}.",
-        "alarms": "Alarms is the share of clean images with a detection at that threshold.",
+        "recall_at": f"Recall at N is the share of defects found (any class, IoU {FOUND_IOU}) with N false boxes per "
+        "image.",
+        "alarms": f"Alarms is the share of clean images with a detection, {at_threshold}.",
         "gflops": f"FLOPs are per {sizes} image.",
         "ms": f"Times are for one image on {hardware}.",
         "sizes": "AP by size is COCO's, at IoU 0.5 to 0.95: small is under 32² image pixels, and large over 96².",

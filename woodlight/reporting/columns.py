@@ -79,6 +79,7 @@ def columns_for(groups: Sequence[str], records: Sequence[Record]) -> Iterator[tu
         "map75": [Column("AP75", "map75")],
         "sizes": [Column(f"AP {size}", key) for size, key in after("ap ").items()],
         "found": [Column("Found", "defects_found", ".1%")],
+        "recall_at": [Column(f"Recall at {rate}", key, ".1%") for rate, key in after("found at ").items()],
         "alarms": [Column("Alarms", "false_alarms", ".1%", min)],
         "parameters": [Column("Parameters", "parameters", _millions, min)],
         "gflops": [Column("GFLOPs", "gflops", ".2f", min)],

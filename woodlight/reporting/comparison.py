@@ -20,7 +20,7 @@ from woodlight.reporting.layout import Layout
 from woodlight.tracking.store import SavedRun, Store
 
 FORMAT = 2
-_FURTHER_FIGURES = 1  # Raise it when they change, so that the cached ones are worked out again.
+_FURTHER_FIGURES = 2  # Raise it when they change, so that the cached ones are worked out again.
 
 
 @dataclass(frozen=True)

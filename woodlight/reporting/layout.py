@@ -10,9 +10,9 @@ from woodlight.core.schema import Number, Schema, plain_key
 
 MAIN_COLUMNS = (
     *("map50", "delta", "verdict", "paper", "target", "tests"),
-    *("map50_95", "found", "alarms", "parameters", "gflops", "ms", "ap50"),
+    *("map50_95", "found", "recall_at", "parameters", "gflops", "ms", "ap50"),
 )
-COLUMNS = (*MAIN_COLUMNS, "seeds", "power", "map75", "sizes", "precision", "recall", "f1", "errors", "folds")
+COLUMNS = (*MAIN_COLUMNS, "seeds", "alarms", "power", "map75", "sizes", "precision", "recall", "f1", "errors", "folds")
 
 
 def _column(name: str) -> str:

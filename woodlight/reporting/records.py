@@ -15,6 +15,7 @@ _SEVERAL = {
     "precision": "precision",
     "recall": "recall",
     "f1": "f1",
+    "recall_at_false_boxes": "found at",
     "ap_by_size": "ap",
     "map50_lost": "lost",
     "folds": "fold",

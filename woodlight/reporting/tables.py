@@ -13,7 +13,8 @@ from woodlight.reporting.layout import MAIN_COLUMNS, Layout, TableSpec
 from woodlight.reporting.records import record_of, what_settles
 from woodlight.reporting.typeset import ResultTable
 
-_MINOR = ("map50_95", "found", "alarms", "parameters", "gflops", "ms")  # Where a table is split, these stay together.
+# Where a table is split, these stay together.
+_MINOR = ("map50_95", "found", "recall_at", "alarms", "parameters", "gflops", "ms")
 FURTHER_TABLES = (
     TableSpec(name="power", title="What would settle the open comparisons", columns=["delta", "power"]),
     TableSpec(name="folds", title="mAP50 of each fold", columns=["map50", "folds"]),

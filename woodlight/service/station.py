@@ -138,7 +138,7 @@ class Station:
     def _inspected(self, front: Upload, back: Upload | None) -> Inspection:
         try:
             return self.inspector(front, back)
-        except Exception as error:  # Whatever one scan sets off, the line must go on.
+        except Exception as error:  # No error in one scan may stop the line.
             expected = isinstance(error, WoodlightError)
             return Inspection(front.name, 0, one_line(error if expected else repr(error)))
 

@@ -11,7 +11,7 @@ from woodlight.core.errors import WoodlightError
 from woodlight.core.files import PACKAGE, digest, existing
 from woodlight.core.progress import log
 from woodlight.core.settings import DataSettings, Settings
-from woodlight.core.weights import SEEN_DIGITS, find_weights, read_card
+from woodlight.core.weights import find_weights, read_card
 from woodlight.data.dataset import Dataset
 from woodlight.data.preparation import prepare_dataset
 from woodlight.models.registry import resolve
@@ -49,8 +49,7 @@ class Planner:
         train = settings.train.model_copy(update={"weights": str(path)})
         job = Job(settings.model_copy(update={"data": data, "train": train}), *self._dataset(data))
         # The earlier weights may have seen images that are test images now. Those would flatter the result.
-        seen = set(card.seen)
-        leaked = {s.digest for s in job.dataset.part("test") if s.digest[:SEEN_DIGITS] in seen}
+        leaked = {s.digest for s in job.dataset.part("test") if card.has_seen(s.digest)}
         if not leaked:
             return job
         if len(leaked) == len({sample.digest for sample in job.dataset.part("test")}):

@@ -153,7 +153,7 @@ class DetectorModule(LightningModule):
             seen=sorted(seen.union(before.seen if before else ())),
         )
         if before and not trains:
-            return replace(card, tested=before.tested, wood=before.wood, line=before.line)
+            return replace(card, tested=before.tested, wood=before.wood, line=before.line, int8=before.int8)
         tested = sorted({sample.digest[:SEEN_DIGITS] for sample in data.dataset.part("test")})
         scale = None if chosen.protocol == "crops" else chosen.mm_per_px  # Crops are cut from scaled images.
         return replace(card, tested=tested, wood=survey(data.dataset.part("train"), card, scale))
@@ -249,8 +249,8 @@ class DetectorModule(LightningModule):
     def test_step(self, rows: list[int], index: int = 0) -> None:
         """Images that the weights were trained or validated on are left out."""
         assert self.card
-        test, seen = self.data.dataset.part("test"), set(self.card.seen)
-        scored = self._scan([test[row] for row in rows if test[row].digest[:SEEN_DIGITS] not in seen])
+        test = self.data.dataset.part("test")
+        scored = self._scan([test[row] for row in rows if not self.card.has_seen(test[row].digest)])
         self._scored += zip(scored.truth, scored.found, strict=True)
 
     def on_test_epoch_end(self) -> None:

@@ -33,7 +33,7 @@ def build_optimizer(detector: Detector, train: TrainSettings, fused: bool, bf16:
     alike = defaultdict(list)
     for name, p in detector.named_parameters():
         if p.requires_grad:
-            share = train.carried_lr if name in detector.carried else 1
+            share = train.carried_lr if name in detector.loaded else 1
             alike[train.weight_decay * (p.ndim > 1), share, train.optimizer == "muon" and p in hidden].append(p)
     groups = [
         {"params": params, "weight_decay": decay, "lr": train.lr * share, **({"muon": True} if muon else {})}

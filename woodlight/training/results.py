@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from woodlight.core.classes import class_key
 from woodlight.core.drawing import sheet
 from woodlight.core.files import to_yaml
 from woodlight.core.images import ImageFile, write_image
@@ -19,8 +18,9 @@ from woodlight.core.weights import Card, read_card, save_weights
 from woodlight.evaluation import pictures
 from woodlight.evaluation.charts import run_charts
 from woodlight.evaluation.figures import main_figures
+from woodlight.evaluation.int8 import allow_int8
 from woodlight.evaluation.matching import Matches
-from woodlight.evaluation.metrics import mean_average_precision
+from woodlight.evaluation.metrics import Metrics, mean_average_precision
 from woodlight.evaluation.mistakes import write_mistakes
 from woodlight.evaluation.operating import choose_threshold
 from woodlight.evaluation.scored import SCORING, Scored
@@ -69,6 +69,8 @@ def write_results(
     for split, result in scored.items():
         result.save(folder / f"{split}.npz")
         summary[split] = main_figures(result, card.threshold)
+    exact = Metrics(*(summary["val"][name] for name in ("map50", "map50_95", "ap50")))
+    summary["val_int8"] = allow_int8(folder / "model.safetensors", data, exact) if test else None
     if settings.train.weights and "start" not in summary:
         summary["start"] = _starting_scores(job, list(scored))
 
@@ -89,15 +91,10 @@ def _starting_scores(job: Job, splits: list[str]) -> dict[str, Any] | None:
     if not set(own_names(read_card(path).model)) <= set(trusted):
         return None
     detector, card = load_detector(path, ",".join(trusted))
-    scanner, keys = Scanner(TorchNetwork(detector), card), list(map(class_key, data.classes))
-    rename = {class_key(old): class_key(new) for old, new in job.settings.data.rename.items()}
-    names = (rename.get(key, key) for key in map(class_key, card.classes))
-    numbers = np.array([keys.index(key) if key in keys else -1 for key in names])
-    scores = {}
+    scanner, scores = Scanner(TorchNetwork(detector), card), {}
     for split in splits:
-        scored = Scored.of(scanner, data.part(split), data.classes)
-        found = [replace(boxes, labels=numbers[boxes.labels]) for boxes in scored.found]
-        scores[split] = asdict(mean_average_precision(found, scored.truth, data.classes))
+        scored = Scored.by_name(scanner, data.part(split), data.classes, job.settings.data.rename)
+        scores[split] = asdict(mean_average_precision(scored.found, scored.truth, data.classes))
     return scores
 
 

@@ -118,7 +118,7 @@ def _load_earlier(detector: Detector, model: dict[str, Any], path: Path, classes
             continue
         loaded += 1
         if not layout or (sources >= 0).all():
-            detector.carried |= {name}
+            detector.loaded |= {name}
     if loaded < len(state) / 2:
         raise WoodlightError(f"{path}: holds {card.model}, which does not fit this model")
     log.info(f"Starting from {path}: {loaded} of {len(state)} tensors, and {(sources >= 0).sum()} classes by name")

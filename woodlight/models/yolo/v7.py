@@ -28,7 +28,7 @@ def elan(inputs: int, outputs: int) -> nn.Module:
 
 
 class ImplicitHead(AnchorHead):
-    """A 3×3 convolution per level, then the prediction between a learnt offset and a learnt factor."""
+    """A 3×3 convolution per level, then the prediction between a learned offset and a learned factor."""
 
     def __init__(self, channels: Sequence[int], classes: int) -> None:
         super().__init__([2 * inputs for inputs in channels], classes)
