@@ -181,6 +181,12 @@ def test_images_that_could_be_frames_or_boards_need_the_option(command):
             assert [json.loads(line)["board_mm"][1] for line in out.splitlines()] == ends
 
 
+@pytest.mark.parametrize(("end", "reasons"), [(78, []), (90, ["blurred"])])
+def test_a_short_shadow_at_the_boards_end_is_not_blur(end, reasons):
+    result = inspector()(changed(slice(60, end), lambda rows: cv2.blur(rows, (25, 25))))
+    assert [stretch["reason"] for stretch in result.cannot_judge] == reasons
+
+
 def test_bytes_give_the_result_of_their_file():
     write_image(Path("a.png"), BOARD)
     result = inspector()(Upload("../no/such.png", Path("a.png").read_bytes()))

@@ -22,7 +22,7 @@ from woodlight.inference.optics import Optics
 from woodlight.line import unknown
 from woodlight.line.quality import PATCH, Surface
 
-_METHOD = 5  # Raise it when a survey would give other figures, so that cached ones are made again.
+_METHOD = 6  # Raise it when a survey would give other figures, so that cached ones are made again.
 _FRAMES = 400
 _LONGEST = 4  # training frames of one image that are used
 _POINTS, _PARTS, _ROUNDS = 40_000, 6, 25

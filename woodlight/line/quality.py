@@ -90,7 +90,9 @@ class Surface:
         tops = [(plane >= WHITE).view(np.uint8) for plane in cv2.split(raw)]
         red, green, blue = (tops[channel] for channel in adapted.channels)
         burnt, clipped = mean((green & (red | blue)).astype(np.float32)), cv2.dilate(red, np.ones((3, 3)))
-        return cls(colours, inside, np.where(counts > 2, detail, np.inf), 1.25 * noise, burnt, clipped)
+        # A window that holds only a board's last rows may show nothing but the shadow at its end.
+        measured = (counts > 2) & (cv2.blur(weights.max(axis=1), (1, _WINDOW)) > 0.25)
+        return cls(colours, inside, np.where(measured, detail, np.inf), 1.25 * noise, burnt, clipped)
 
 
 def _curvature(lag: int) -> np.ndarray:
