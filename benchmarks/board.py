@@ -82,11 +82,13 @@ def main() -> None:
         )
 
         pixels, upright = ImageFile(board).pixels(), boxes(inspector(board))
-        stream = inspector.stream()
-        for top in range(0, len(pixels), 256):
-            stream.add(pixels[top : top + 256])
-            time.sleep(0.02)  # as a camera would
-        print(f"In chunks of 256 rows: the plan comes {stream.finish().seconds:.3f} s after the last")
+        for _ in range(2):  # The first compiles the network for a stream's tiles.
+            stream = inspector.stream()
+            for top in range(0, len(pixels), 256):
+                stream.add(pixels[top : top + 256])
+                time.sleep(0.02)  # as a camera would
+            last = stream.finish().seconds
+        print(f"In chunks of 256 rows: the plan comes {last:.3f} s after the last")
         if (labels := board.with_suffix(".json")).exists():
             print(
                 "Against the labels:",

@@ -33,9 +33,8 @@ def copy_frames(data: Path, folder: Path, **counts: int) -> None:
 def run_peer(python: Path, folder: str, *arguments: object) -> Any:
     """In `folder`, which takes all that Ultralytics writes."""
     command = [str(python.absolute()), str(Path(__file__).absolute().with_name("peer.py")), *map(str, arguments)]
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | {"YOLO_CONFIG_DIR": folder}, capture_output=True, text=True
-    )
+    usual = {name: value for name, value in os.environ.items() if not name.startswith("OPENCV_")}  # Those are ours.
+    done = subprocess.run(command, cwd=folder, env=usual | {"YOLO_CONFIG_DIR": folder}, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"Ultralytics failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])

@@ -14,6 +14,7 @@ from harness import copy_frames, run_peer
 
 import woodlight
 from woodlight.core.hardware import cores, own_process
+from woodlight.tracking.store import Store
 
 EPOCHS = 4
 
@@ -40,8 +41,9 @@ def main() -> None:
                 # A validated last epoch is added, and left out of the median.
                 settings = {"batch": given.batch, "validate_every": 99, "compile": gpu, "precision": precision}
                 result = woodlight.train("yolov8", data, precision, epochs=EPOCHS + 1, settings={"train": settings})
-            assert result
-            ours = images / statistics.median(epoch["epoch_seconds"] for epoch in result.summary["history"][1:EPOCHS])
+                assert result
+                epochs = Store().client.get_metric_history(result.run_id, "epoch_seconds")
+            ours = images / statistics.median(epoch.value for epoch in epochs if 1 < epoch.step <= EPOCHS)
             print(f"woodlight, {result.summary['precision']:<6}{ours:8.1f} images/s, {ours / peer:.2f}x")
 
 

@@ -26,4 +26,5 @@ def own_process() -> None:
     keep_freed_memory()
     atexit.register(gc.freeze)  # The collector's last passes over torch's and MLflow's objects take a second or more.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # Images are worked on side by side already.
     warnings.filterwarnings("ignore", module="PIL")  # A damaged image gets an error of woodlight's own.
