@@ -43,11 +43,11 @@ def measure(name: str, command: list[object], cache: str) -> None:
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
-        if status:
+        wall, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+        print(f"{name:<34}{wall:8.1f} s {cpu:8.1f} CPU s {usage.ru_maxrss / 1024:6.0f} MB", flush=True)
+        if status:  # `data select` also fails for single files, after it has done its job.
             output.seek(0)
-            sys.exit(output.read()[-2000:].decode())
-    wall, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
-    print(f"{name:<34}{wall:8.1f} s {cpu:8.1f} CPU s {usage.ru_maxrss / 1024:6.0f} MB", flush=True)
+            print("  failed:", output.read()[-1000:].decode(errors="replace"), flush=True)
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 usage: trials.py VSB612 FOLDER NAME STEPS [KEY=VALUE ...]
 
 The validation wood is the validation split and every fourth block of large.yaml. Training takes 2,916 other frames.
-The validation split is scored twice more: stretched square, and cropped to the training width with no resampling.
+The network alone also scores the validation split stretched square, and cropped to its width with no resampling.
 """
 
 import sys

@@ -9,7 +9,7 @@ from helpers import load, write
 
 import woodlight
 from woodlight.core.errors import WoodlightError
-from woodlight.core.images import ImageFile, write_image
+from woodlight.core.images import ImageFile, resize, write_image
 from woodlight.core.weights import SHIPPED, read_card, read_tensors, save_weights
 from woodlight.data import synthetic
 from woodlight.evaluation.int8 import allow_int8
@@ -58,6 +58,15 @@ def test_a_score_does_not_depend_on_whether_the_weights_know_the_files(trained):
     for file in Path(woodlight.convert_data(None, "yolo", "copy")).glob("images/test/*"):
         write(file, file.read_bytes() + b"\0")
     assert woodlight.evaluate("copy", trained.weights)["map50_95"] == pytest.approx(own["map50_95"], abs=0.005)
+
+
+@pytest.mark.parametrize("runtime", ["torch", "openvino"])
+def test_a_frame_stretched_square_is_seen_at_the_training_aspect(trained, boards, runtime):
+    copy = Path(woodlight.convert_data(boards, "yolo", "copy"))
+    usual = woodlight.evaluate(copy, trained.weights, runtime=runtime)
+    for file in copy.glob("images/test/*"):
+        write_image(file, resize(ImageFile(file).pixels(), 384, 384))
+    assert woodlight.evaluate(copy, trained.weights, runtime=runtime)["map50"] > usual["map50"] - 0.1 > 0.5
 
 
 OTHER_SCANNERS = {

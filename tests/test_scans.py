@@ -294,7 +294,7 @@ def test_a_sliver_is_refused_by_predict_and_inspect_and_scored_by_evaluate(comma
     write("d/labels/test/sliver.txt", "")
     for name in ("predict", "inspect"):
         code, out, error = command(name, sliver)
-        assert code == 1 and "would be enlarged" in out + error
+        assert code == 1 and "would be enlarged" in out + error and "sliver.png" in out + error
     assert woodlight.evaluate(data)["images"] == 7
     with pytest.raises(WoodlightError, match="pixels once scaled"):
         inspector(mm_per_px=(1, 15))(np.tile(BOARD, (55, 1, 1)))

@@ -1,12 +1,14 @@
 """Brings a scan to the model: upright, at the training scale, cropped to the wood, and in the training colours."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import cv2
 import numpy as np
 
-from woodlight.core.geometry import View, check_scaled, is_board, runs
+from woodlight.core.geometry import ScaleError, View, check_scaled, is_board, runs
 from woodlight.core.images import ImageFile
 from woodlight.core.weights import Card, Wood
 from woodlight.inference.belt import Lane, find_direction, find_lane
@@ -139,10 +141,23 @@ def upright_card(card: Card) -> Card:
     return replace(card, width=card.height, height=card.width, wood=replace(card.wood, sideways=False))
 
 
-def adapt_file(image: ImageFile, card: Card, optics: Optics) -> Adapted:
+def adapt_file(image: Scan, card: Card, optics: Optics) -> Adapted:
     if optics.sideways is None and card.wood and card.wood.sideways is None:  # The training frames lay either way.
         optics = replace(optics, sideways=image.width > image.height and is_board(image.width, image.height))
     return adapt(image, upright_card(card), optics, bool(training_wood(card).sideways))
+
+
+def unstretched(image: ImageFile, card: Card, optics: Optics) -> Iterator[Adapted]:
+    """A square image of unknown scale, brought to the training frames' aspect, if that is far from square."""
+    aspect = card.height / card.width
+    if image.width == image.height and not (optics.mm_per_px or optics.calibration) and not 1 / 1.5 < aspect < 1.5:
+        pixels = image.pixels(min(1, max(card.width, card.height) / image.width))
+        rows = max(1, round(len(pixels) * aspect))
+        with contextlib.suppress(ScaleError):
+            adapted = adapt_file(Array(resized(pixels, len(pixels), rows)), card, optics)
+            view, factors = adapted.view, np.array([len(pixels), rows]) / image.width
+            across, along = factors[:: -1 if view.turned else 1] * (view.scale_x, view.scale_y)
+            yield replace(adapted, view=replace(view, scale_x=across, scale_y=along), size=(image.width, image.height))
 
 
 def as_seen(image: ImageFile, card: Card) -> tuple[View, np.ndarray]:

@@ -10,14 +10,14 @@ from typing import NamedTuple, cast
 import cv2
 import numpy as np
 
-from woodlight.core.detections import Detections, select
+from woodlight.core.detections import Detections, one_per_defect, select
 from woodlight.core.errors import WoodlightError
 from woodlight.core.geometry import ScaleError, View, tile_tops
 from woodlight.core.hardware import cores
 from woodlight.core.images import ImageFile
 from woodlight.core.progress import ahead, progress
 from woodlight.core.weights import Card
-from woodlight.inference.adapting import adapt_file, upright_card
+from woodlight.inference.adapting import adapt_file, unstretched, upright_card
 from woodlight.inference.familiar import as_trained
 from woodlight.inference.optics import Optics
 from woodlight.inference.stitching import stitch, stitch_across
@@ -31,6 +31,7 @@ _LONGEST_TILE = 1120
 _OVERLAP = 96
 _BATCH_PIXELS = 2_500_000
 _BATCH_IMAGES = 16
+_SURE = 0.1
 
 
 class _Loaded(NamedTuple):
@@ -42,6 +43,16 @@ class _Loaded(NamedTuple):
     def placed(self, found: Detections) -> Detections:
         found = self.view.outward(found)
         return found.within(0, 0, *self.size) if self.size else found
+
+
+def _surest(views: list[_Loaded], floor: float) -> Detections:
+    """The detections of the view in which the network is surest."""
+    lowest = min(floor, _SURE) if views[1:] else floor
+    found = [view.placed(next(view.scanner.scan([view.pixels], len(view.pixels), lowest))) for view in views]
+    if not views[1:]:
+        return found[0]
+    best = max(found, key=lambda boxes: (one_per_defect(boxes, _SURE).scores ** 4).sum())
+    return best[best.scores >= floor]
 
 
 class Scanner:
@@ -79,21 +90,24 @@ class Scanner:
     def files(self, paths: Iterable[Path], floor: float) -> Iterator[Detections | WoodlightError]:
         """Each file's detections or its error, in order. The next files decode meanwhile."""
 
-        def load(path: Path) -> _Loaded | Detections | WoodlightError:
+        def load(path: Path) -> list[_Loaded] | Detections | WoodlightError:
             try:
-                item = self._load(ImageFile(path))
+                views = self._views(ImageFile(path))
+            except ScaleError as error:
+                return ScaleError(f"{path}: {error}") if self.refuses_shapes else Detections.of()
             except WoodlightError as error:
-                return error if self.refuses_shapes or not isinstance(error, ScaleError) else Detections.of()
-            return (
-                item if self.batches else item.placed(next(item.scanner.scan([item.pixels], len(item.pixels), floor)))
-            )
+                return error
+            return views if self.batches else _surest(views, floor)
+
+        def batch(item: object) -> "tuple[Scanner, tuple[int, ...]] | None":
+            return (item[0].scanner, item[0].pixels.shape) if isinstance(item, list) and len(item) == 1 else None
 
         loaded = ahead(load, paths, min(cores() + (not self.batches), 8), _BATCH_IMAGES // 4)
-        for kind, group in itertools.groupby(loaded, lambda i: isinstance(i, _Loaded) and (i.scanner, i.pixels.shape)):
+        for kind, group in itertools.groupby(loaded, batch):
             if not kind:
-                yield from group  # type: ignore[misc]
+                yield from (_surest(item, floor) if isinstance(item, list) else item for item in group)
                 continue
-            first, second = itertools.tee(cast(Iterator[_Loaded], group))
+            first, second = itertools.tee(views[0] for views in cast(Iterator[list[_Loaded]], group))
             for found, item in zip(kind[0].scan((i.pixels for i in first), kind[1][0], floor), second, strict=True):
                 yield item.placed(found)
 
@@ -106,11 +120,12 @@ class Scanner:
             found.append(result)
         return found
 
-    def _load(self, image: ImageFile) -> _Loaded:
+    def _views(self, image: ImageFile) -> list[_Loaded]:
+        """The ways to show an image. A square one may be a frame that was stretched, as Roboflow exports them."""
         if plain := as_trained(image, self.card, self.optics):
-            return _Loaded(self, *plain)
-        adapted = adapt_file(image, self.card, self.optics)
-        return _Loaded(self.upright, adapted.view, adapted.pixels, adapted.size)
+            return [_Loaded(self, *plain)]
+        views = [adapt_file(image, self.card, self.optics), *unstretched(image, self.card, self.optics)]
+        return [_Loaded(self.upright, adapted.view, adapted.pixels, adapted.size) for adapted in views]
 
     def scan(self, images: Iterable[np.ndarray], length: int, floor: float, grid: int = 1) -> Iterator[Detections]:
         """Upright images at the network's scale, all `length` pixels long and equally wide."""
