@@ -61,6 +61,7 @@ def test_an_operator_follows_the_line_and_looks_boards_up():
                 post(client, f"dim {number}", encoded(painted(300) // 2))
                 assert ("light" in client.get("/health").json()["drift"]) == (number >= 2)
             expect(at("#drift")).to_contain_text("light"), expect(at("#shift-boards")).to_have_text("14")
+            expect(at("#boards button").first).to_have_text("dim 9")  # The list may be a poll behind the totals.
             page.get_by_text("Older").click()
             expect(at("#boards button")).to_have_text(["half", MARKUP])
             page.get_by_label("Name").fill("CHOSEN")
