@@ -23,7 +23,9 @@ SHORT = {"train.epochs": 1, "train.epoch_steps": 2}
 PAIR = {"model": "yolov8", "variants": {"Plain": {}, "MPDIoU": {"set": {"model.mpdiou": True}}}}
 
 
-def jobs(data: Path, images: Path, board: Path) -> dict[str, tuple[list[object], Callable[[], object] | None]]:
+def jobs(
+    data: Path, images: Path, board: Path, scale: str
+) -> dict[str, tuple[list[object], Callable[[], object] | None]]:
     """The API's calls come second, so they find the caches full, and write under other names."""
     short = [part for key, value in SHORT.items() for part in ("--set", f"{key}={value}")]
     image, sweep = min(images.glob("*.jpg")), ["sweep", "pair.yaml", "--data", data, "--seeds", 1, *short]
@@ -38,8 +40,26 @@ def jobs(data: Path, images: Path, board: Path) -> dict[str, tuple[list[object],
         "train": (["train", "--data", data, *short], lambda: woodlight.train(data=data, out="two", settings=SHORT)),
         "evaluate": (["evaluate", "--data", data], lambda: woodlight.evaluate(data)),
         "inspect, first": (["inspect", board], None),
-        "inspect": (["inspect", board, "--mm-per-px", "0.1"], lambda: woodlight.Inspector(mm_per_px=0.1)(board)),
+        "inspect": (["inspect", board, "--mm-per-px", scale], lambda: woodlight.Inspector(mm_per_px=scale)(board)),
         "predict": (["predict", images, "--out", "p.json"], lambda: woodlight.predict(images)),
+        "evaluate, pieces": (
+            ["evaluate", "--data", data, "--mm-per-px", scale, "--predictions", "scored.json"],
+            lambda: woodlight.evaluate(data, mm_per_px=scale),
+        ),
+        "evaluate --boxes": (
+            ["evaluate", "--data", data, "--boxes", "scored.json"],
+            lambda: woodlight.evaluate(data, boxes="scored.json"),
+        ),
+        "calibrate": (
+            ["calibrate", board, "--mm-per-px", scale],
+            lambda: woodlight.calibrate([board], "again.yaml", mm_per_px=scale),
+        ),
+        "predict --to": (
+            ["predict", images, "--to", "coco", "--out", "draft"],
+            lambda: woodlight.predict(images, out="draft2", to="coco"),
+        ),
+        "data select": (["data", "select", images], lambda: woodlight.select_frames(images, out="selected2")),
+        "data review": (["data", "review", data], lambda: woodlight.review_labels(data)),
         "explain": (["explain", image], lambda: woodlight.explain(image)),
         "export": (["export", "--to", "onnx", "--out", "m.onnx"], lambda: woodlight.export("onnx", "m.onnx")),
         "sweep": (sweep, None),
@@ -53,9 +73,10 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="labelled images of the shipped weights' classes")
     parser.add_argument("images", type=Path, help="a folder of JPEG frames")
     parser.add_argument("board", type=Path)
+    parser.add_argument("scale", help="of the images and the board, as --mm-per-px takes it")
     parser.add_argument("--only", nargs="+", help="the names of the rows to run")
     given = parser.parse_args()
-    chosen = jobs(given.data.absolute(), given.images.absolute(), given.board.absolute())
+    chosen = jobs(given.data.absolute(), given.images.absolute(), given.board.absolute(), given.scale)
     for name in woodlight.__all__:
         getattr(woodlight, name)
     logging.getLogger("woodlight").setLevel(logging.ERROR)
@@ -69,10 +90,11 @@ def main() -> None:
             done = subprocess.run(command, capture_output=True, text=True)
             middle = time.perf_counter()
             if done.returncode:
-                sys.exit(done.stderr)
+                print(f"{name} failed: {done.stderr[-1000:]}")
+                continue
             if call:
                 call()
-            print(f"{name:<16}{middle - began:7.2f} s" + f"   API {time.perf_counter() - middle:7.2f} s" * bool(call))
+            print(f"{name:<18}{middle - began:7.2f} s" + f"   API {time.perf_counter() - middle:7.2f} s" * bool(call))
             for line in done.stderr.splitlines():
                 if line.strip() and not re.search(r"\d+%\|", line):
                     print(f"    {line}", flush=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import write
+from helpers import image, write
 from PIL import Image, ImageOps
 
 from woodlight.core.errors import WoodlightError
@@ -89,3 +89,11 @@ assert (PIL.Image.MAX_IMAGE_PIXELS, cv2.utils.logging.getLogLevel()) == (100, le
 def test_a_flat_belt_is_not_taken_for_a_zeroed_stretch(options):
     Image.fromarray(np.pad(WOOD, ((900, 900), (0, 0), (0, 0)))).save(path := Path("a.jpg"), **options)
     assert not ImageFile(path).pixels()[:800].any()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "tif", "jp2", "webp"])
+def test_pillows_pixel_limit_neither_applies_nor_changes(suffix, monkeypatch):
+    path = image(f"board.{suffix}", 64, 48)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert ImageFile(path).pixels().shape == (48, 64, 3) and Image.MAX_IMAGE_PIXELS == 100

@@ -4,7 +4,12 @@ import contextlib
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping
+
+from PIL import Image
+
+_lifting = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -33,6 +38,17 @@ def environment(defaults: Mapping[str, str | None]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextlib.contextmanager
+def any_image_size() -> Iterator[None]:
+    """For reading a header: Pillow's pixel limit is below a long board."""
+    with _lifting:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 @contextlib.contextmanager

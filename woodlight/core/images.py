@@ -26,8 +26,9 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from woodlight.core.errors import WoodlightError
 from woodlight.core.files import StrPath, atomic
+from woodlight.core.host import any_image_size
 
-# `Image.open` would apply Pillow's pixel limit, which is below a long board and belongs to the host process.
+# Only these formats are opened, and only their headers.
 _READERS: dict[Any, tuple[str, ...]] = {
     JpegImageFile: (".jpg", ".jpeg", ".jpe", ".jfif"),
     PngImageFile: (".png",),
@@ -123,7 +124,8 @@ class ImageFile:
                 for reader in _READERS:
                     try:
                         file.seek(0)
-                        header = reader(file)
+                        with any_image_size():
+                            header = reader(file)
                     except (SyntaxError, RuntimeError):
                         continue
                     except OSError:
