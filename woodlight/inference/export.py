@@ -37,7 +37,7 @@ def export(
     check_outputs([out] if to == "onnx" else [xml, xml.with_suffix(".bin")], [find_weights(weights), *images])
     if to == "openvino":
         _check_side_file(xml)
-    traced, card = as_onnx(weights, trust)
+    traced, card = _as_onnx(weights, trust)
     if to == "onnx":
         model = onnx.load_from_string(traced)
         onnx.helper.set_model_props(model, {CARD_KEY: replace(card, checksum=BLANK_CHECKSUM).dumps()})
@@ -64,7 +64,7 @@ def export(
     return out
 
 
-def as_onnx(weights: StrPath | None, trust: str | None) -> tuple[bytes, Card]:
+def _as_onnx(weights: StrPath | None, trust: str | None) -> tuple[bytes, Card]:
     path = find_weights(weights)
     if path.suffix.lower() not in (".onnx", ".xml") and not path.is_dir() and (filled := filled_graph(path)):
         return filled, read_card(path)
