@@ -1,4 +1,4 @@
-# make ablation|comparison|ssd|paper|tune [DATA=path] [CLASSES=names] [BUDGET=quick|full|paper] [SEEDS=n] [WORKERS=n] [ARGS=...]
+# make ablation|comparison|ssd|paper|tune [DATA=path] [CLASSES=names] [BUDGET=quick|standard|full|paper] [SEEDS=n] [WORKERS=n] [ARGS=...]
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed

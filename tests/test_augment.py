@@ -59,15 +59,6 @@ def test_stretch_changes_the_height_of_half_the_images_and_no_width():
     assert (heights.min(), heights.max()) == pytest.approx((1.4**-0.25, 1.4), abs=0.03)
 
 
-def test_sharpness_blurs_some_images_and_sharpens_others():
-    frames, boxes, labels = (values.expand(50, *values.shape[1:]) for values in marked(1))
-    settings, generator = AugmentSettings(**PLAIN, sharpness=1), torch.Generator().manual_seed(0)
-    images = augment(frames // 5 + 100, boxes, labels, settings, False, generator)[0][:, 0] * 255
-    steps = (images[:, 15, 10] - images[:, 15, 9]) / 51
-    assert 0.65 <= steps.min() < 0.75 and 1.4 < steps.max() <= 1.501
-    torch.testing.assert_close(images[:, 15, 20], torch.full([50], 151.0), atol=0.05, rtol=0)
-
-
 def test_the_seed_and_epoch_decide_the_batches(boards):
     def first(seed, epoch):
         noise = {"augment.albumentations": [{"name": "GaussNoise", "p": 1}]}

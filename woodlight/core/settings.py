@@ -66,7 +66,6 @@ class AugmentSettings(Schema):
     brightness: Share = 0.3
     saturation: Share = 0.4
     tint: Share = 0.06
-    sharpness: Annotated[NonNegative, Field(le=2)] = 0.0
     albumentations: list[dict[str, Any]] = []
 
 

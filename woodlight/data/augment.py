@@ -66,8 +66,6 @@ def augment(
     images = _resample(
         _recolour(frames, settings, uniform(5, low=-1), constant(*_LUMA)), source, origin, step, cut, columns
     )
-    if settings.sharpness:
-        images = _sharpened(images, settings.sharpness * uniform(1, 1, 1, low=-0.7))
 
     corners = (boxes.unflatten(3, (2, 2)) - origin[:, :, None, None]) / step[:, :, None, None]
     whole = corners.amax(3) - corners.amin(3)
@@ -93,14 +91,6 @@ def _recolour(frames: Tensor, settings: AugmentSettings, draws: Tensor, luma: Te
     matrices = gains[..., None] / 255 * (saturation * torch.eye(3, device=frames.device) + (1 - saturation) * luma)
     mixed = torch.bmm(matrices, frames.flatten(1, 2).float().transpose(1, 2))
     return mixed.clamp_(0, 1).unflatten(2, frames.shape[1:3])
-
-
-def _sharpened(images: Tensor, amounts: Tensor) -> Tensor:
-    """Each pixel moves away from the mean of its four neighbours, or towards it for an amount below 0."""
-    around = images[..., :-2, 1:-1] + images[..., 2:, 1:-1]
-    around.add_(images[..., 1:-1, :-2]).add_(images[..., 1:-1, 2:]).div_(4)
-    images[..., 1:-1, 1:-1].lerp_(around, -amounts)
-    return images.clamp_(0, 1)
 
 
 def _resample(frames: Tensor, source: Tensor, origin: Tensor, step: Tensor, cut: Tensor, columns: int) -> Tensor:

@@ -13,6 +13,7 @@ _OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "muon": "Muon"}
 _AUGMENTATIONS = {
     "mosaics": ["mosaic"],
     "scaling": ["scale"],
+    "stretching": ["stretch"],
     "shifts": ["shift"],
     "flips": ["flip_across", "flip_along"],
     "colour jitter": ["brightness", "saturation", "tint"],
@@ -104,7 +105,11 @@ def _training(rows: Sequence[Row]) -> list[str]:
     given = first.runs[0].run.data.params
     train = {key.removeprefix("train."): value for key, value in given.items()}
     steps = f" ({first.mean('steps'):,.0f} steps)" if first.mean("steps") else ""
-    used = [name for name, keys in _AUGMENTATIONS.items() if any(given[f"augment.{key}"] not in _OFF for key in keys)]
+    used = [
+        name
+        for name, keys in _AUGMENTATIONS.items()
+        if any(given.get(f"augment.{key}", "0") not in _OFF for key in keys)
+    ]
     size, warmup, final = "{}×{}".format(*summary["size"]), float(train["warmup"]), float(train["final_lr"])
     sentences = [
         f"{first.name} ({given['model.architecture']}) was trained from {start_of(first)} weights on {size} px frames "

@@ -216,8 +216,8 @@ def _open_run(job: Job, store: Store, checkpoint: Path, tags: dict[str, str], te
 
 def _check_unchanged(saved: dict[str, Any], job: Job, checkpoint: Path) -> None:
     was, now = saved["identity"], job.identity
-    if saved["woodlight_format"] == 1:  # It knows no recipes, and of the user's code only the class's own file.
-        now = {name: value for name, value in now.items() if name != "your code" and not name.startswith("recipe")}
+    if saved["woodlight_format"] == 1:  # It knows no recipes or stretch, and of the user's code only the class's file.
+        now = {n: value for n, value in now.items() if not n.startswith(("recipe", "augment.stretch", "your code"))}
         if "model code" in was:
             file = Path(inspect.getfile(detector_class(job.settings.model["architecture"])))
             options = {f"model.{name}": value for name, value in job.settings.model.items() if f"model.{name}" in was}
