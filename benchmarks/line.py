@@ -95,10 +95,11 @@ def score_damage(inspector: woodlight.Inspector, images: Scans, plain: list[Boar
 
 
 def score_rare(inspector: woodlight.Inspector, folder: Path, split: str) -> None:
-    """Each frame with such a defect, between its neighbours. Blue stain is too rare for one split."""
+    """Each frame with such a defect, between its neighbours."""
     dataset, planner = load_dataset(data_settings(folder / "nine.yaml")), inspector.planner
-    for name, samples in (("Quartzity", dataset.part(split)), ("Blue_Stain", dataset.samples)):
-        label, samples = dataset.classes.index(name), sorted(samples, key=lambda sample: sample.path.name)
+    samples = sorted(dataset.part(split), key=lambda sample: sample.path.name)
+    for name in ("Quartzity", "Blue_Stain"):
+        label = dataset.classes.index(name)
         near = np.convolve([label in sample.truth.labels for sample in samples], np.ones(7), "same") > 0
         named, flagged, kept_out = [], [], []
         for scan, truth in joined(list(itertools.compress(samples, near)), False, False):

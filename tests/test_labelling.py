@@ -67,6 +67,14 @@ def test_classes_that_the_weights_name_otherwise_or_lack():
     assert not findings([(THERE, 2)], [], ["Live_Knot", "Dead_Knot", "Blue_Stain"])
 
 
+@pytest.mark.parametrize(("votes", "missing"), [(2, False), (12, True)])
+def test_a_few_mistakes_do_not_make_one_class_count_as_another(votes, missing):
+    truths = [Detections.of([HERE], [0])] * votes + [Detections.of()]
+    samples = [Sample(Path(str(number)), 612, 224, "", truth, "") for number, truth in enumerate(truths)]
+    found = compare(samples, ["Crack"], [Detections.of([HERE], [0], [0.7])] * len(samples), CARD)
+    assert ("missing" in {finding.kind for finding in found}) == missing
+
+
 def test_a_class_that_nobody_labels_is_not_missing_everywhere():
     truths = [Detections.of([HERE], [0])] * 12
     samples = [Sample(Path(str(number)), 612, 224, "", truth, "") for number, truth in enumerate(truths)]

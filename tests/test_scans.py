@@ -212,6 +212,14 @@ def test_whether_it_is_a_defect_is_the_sum_of_its_scores():
     assert found.labels.tolist() == [0, 1] and found.scores.tolist() == pytest.approx([0.35, 0.3])
 
 
+def test_a_box_that_is_cut_out_for_one_class_alone_is_listed():
+    card = replace(SCALED, threshold=0.15, line=Policy(0.99))
+    result = inspector(lambda pixels: (perfect(pixels)[0], perfect(pixels)[1] / 3), card)(
+        painted(600, [(1, 40, 10, 50, 20)])
+    )
+    assert spans(result) == [(25, 600)] and [box["category"] for box in result.defects] == ["Live_Knot"]
+
+
 def test_a_doubtful_box_is_avoided_where_that_costs_little():
     def unsure(pixels):
         boxes, scores = perfect(pixels)

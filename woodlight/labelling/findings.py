@@ -18,6 +18,7 @@ FLOOR = 0.005
 LEAST_SCORE = 0.02
 _SAME_PLACE, _TOUCHING = 0.5, 0.1  # IoU
 _FAINT, _CLEAR = 0.03, 0.1  # detection scores
+_LEAST_VOTES = 10  # Fewer boxes on a class that the model knows by name are its own mistakes.
 _USUAL_SCORE = 0.53  # the median on labelled defects, of the weights that the coefficients were fitted for
 
 
@@ -130,7 +131,8 @@ def _shared_classes(
         votes.update(zip(sure.labels[rows].tolist(), sample.truth.labels[columns].tolist(), strict=True))
         sightings.update(sure.labels.tolist())
     for (own, labelled), count in votes.most_common():
-        if numbers[own] < 0 and 4 * count > sightings[own]:  # Or else this class is not labelled at all.
+        least = _LEAST_VOTES if keys[labelled] in known else 1
+        if numbers[own] < 0 and count >= least and 4 * count > sightings[own]:  # Or else it is not labelled at all.
             numbers[own] = keys.index(keys[labelled])
             log.info(f"The weights' {card.classes[own]} counts as {classes[labelled]}")
     groups = np.array([first if (first := keys.index(key)) in numbers else -1 for key in keys], int)

@@ -73,14 +73,16 @@ class Planner:
 
     def judge(self, face: Face) -> Verdict:
         defects = face.defects
+        alone = face.found[face.found.scores >= self._of_classes[face.found.labels]]
+        strong = {box.tobytes() for box in alone.boxes}  # These are cut out, so they are shown whatever their sum.
         reached = defects.scores >= self._of_sums[defects.labels]
+        reached |= np.array([box.tobytes() in strong for box in defects.boxes], bool)
         sure, doubtful = defects[reached], defects[~reached & self._open_to_doubt[defects.labels]]
         strange = replace(face.unknown, labels=np.full(len(face.unknown), len(self.classes) - 1))
         shown = Detections.joined([sure, strange[strange.scores >= self._of_sums[-1]]])
         shown = shown[np.argsort(shown.boxes[:, 1], kind="stable")]
         # Every class that reaches its threshold counts, so a tolerated knot cannot hide the crack in it.
-        counted = Detections.joined([shown, face.found[face.found.scores >= self._of_classes[face.found.labels]]])
-        return Verdict(shown, counted, doubtful)
+        return Verdict(shown, Detections.joined([shown, alone]), doubtful)
 
     def sizes(self, face: Face, found: Detections) -> np.ndarray:
         """In millimetres, across and along."""
