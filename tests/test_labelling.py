@@ -231,6 +231,12 @@ def test_weights_do_not_judge_the_labels_that_they_learnt(boards, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("frames", [1, 20, 100, 500, 5000])
+def test_a_fold_trains_about_200_steps_on_few_frames_or_many(frames):
+    length = folds._length(frames, None)
+    assert length["train.epochs"] * min(-(-frames // 16), length["train.epoch_steps"]) == pytest.approx(200, abs=10)
+
+
 @pytest.mark.slow
 def test_cross_validation_finds_a_deleted_label(own_boards):
     label = max((own_boards / "labels/train").iterdir(), key=lambda file: file.stat().st_size)
@@ -239,4 +245,4 @@ def test_cross_validation_finds_a_deleted_label(own_boards):
     card = replace(read_card(Path(weights)), width=192)
     save_weights(Path(weights), read_tensors(Path(weights)), card)
     listed = woodlight.review_labels(own_boards, weights, folds=2, **TORCH).records()
-    assert (f"{label.stem}.jpg", "missing") in [(found["file_name"], found["kind"]) for found in listed[:10]]
+    assert (f"{label.stem}.jpg", "missing") in [(found["file_name"], found["kind"]) for found in listed[:3]]

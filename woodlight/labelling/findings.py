@@ -104,7 +104,10 @@ def compare(samples: list[Sample], classes: list[str], detections: list[Detectio
         np.bincount(labels, None, len(classes)) + 2
     )
     if len(labels) >= 20 and (share := np.mean(support > _CLEAR)) < 0.6:
-        log.warning(f"note: the weights find only {share:.0%} of the labelled defects; --folds 3 trains on your own")
+        log.warning(
+            f"note: the weights find only {share:.0%} of the labelled defects; "
+            "--folds 3 trains on your own, and --epochs sets how long"
+        )
     return [
         finding
         for sample, found in zip(samples, detections, strict=True)

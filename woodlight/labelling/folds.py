@@ -1,6 +1,7 @@
 """Cross-validation: weights for each part of a data set, trained on the other parts."""
 
 import functools
+import math
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from woodlight.core.errors import WoodlightError
 from woodlight.core.files import digest
 from woodlight.core.progress import log
 from woodlight.core.sample import Sample
+from woodlight.core.settings import TrainSettings
 from woodlight.data.convert import write_dataset
 from woodlight.data.dataset import Dataset
 from woodlight.data.splits import fold_split
@@ -23,16 +25,10 @@ def cross_validated(
 ) -> Iterator[tuple[list[Sample], Path]]:
     """Each fold's samples, with weights that never saw their boards. With no `start`, they train from ImageNet."""
     epochs = epochs or (None if start else _EPOCHS_FROM_IMAGENET)
-    length = {"train.epochs": epochs or _CHECKS, "train.epoch_steps": None if epochs else _STEPS // _CHECKS}
-    settings = {
-        **length,
-        "train.validate_every": -(-(epochs or 1) // _CHECKS),
-        "data.width": width,
-        "data.board": "none",
-    }
     try:
         for fold in range(1, folds + 1):
             parts = fold_split(dataset, folds, fold, seed=0)
+            settings = {**_length(len(parts.part("train")), epochs), "data.width": width, "data.board": "none"}
             key = [parts.digest(), settings, start and digest(start.read_bytes())]
             log.info(f"Cross-validating: fold {fold} of {folds}")
             trained = cached(
@@ -41,6 +37,13 @@ def cross_validated(
             yield parts.part("test"), trained / "model.safetensors"
     except WoodlightError as error:
         raise WoodlightError(f"cannot cross-validate ({error}); --folds 0 uses the weights as they are") from None
+
+
+def _length(frames: int, epochs: int | None) -> dict[str, object]:
+    """Few frames make short epochs, so they need more of them for the same number of steps."""
+    limit = None if epochs else _STEPS // _CHECKS
+    epochs = epochs or max(_CHECKS, round(_STEPS / math.ceil(max(1, frames) / TrainSettings().batch)))
+    return {"train.epochs": epochs, "train.epoch_steps": limit, "train.validate_every": math.ceil(epochs / _CHECKS)}
 
 
 def _train(parts: Dataset, start: Path | None, settings: dict[str, object], out: Path) -> None:
