@@ -154,3 +154,14 @@ def test_three_machines_finish_one_study_though_one_dies(boards, tmp_path, postg
     assert start_sweep(tmp_path / "d", boards, env=wrong).wait(120) == 1
     assert "password authentication failed" in (tmp_path / "d/log.txt").read_text()
     assert [file for file in tmp_path.rglob("*") if file.is_file() and PASSWORD.encode() in file.read_bytes()] == []
+
+
+def test_ui_takes_its_server_with_it():
+    port = free_port()
+    with subprocess.Popen([sys.executable, "-m", "woodlight", "ui", "--port", str(port)]) as ui:
+        try:
+            wait_for(lambda: listening(port) or ui.poll() is not None)
+            assert listening(port)
+        finally:
+            ui.terminate()
+    assert ui.returncode == 0 and not listening(port)

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import woodlight
 from woodlight.cli.options import Classes, Data, Devices, Json, Set, print_json, settings
+from woodlight.cli.signals import until_stopped
 
 
 def train(
@@ -96,7 +97,8 @@ def report(out: Path = Path("results/report.html")) -> None:
 
 def ui(port: int = 5000) -> None:
     """Open MLflow's UI on loopback."""
-    woodlight.ui(port)
+    with until_stopped():
+        woodlight.ui(port)
 
 
 def merge(folders: Annotated[list[Path], Argument(help="mlruns folders from elsewhere.")]) -> None:

@@ -1,7 +1,6 @@
 """The line service. It takes the options of `inspect`, which are declared there."""
 
 import inspect
-import signal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ from typer import Option
 import woodlight
 from woodlight.cli import line
 from woodlight.cli.options import print_json
+from woodlight.cli.signals import until_stopped
 
 
 def serve(
@@ -31,15 +31,10 @@ def serve(
     """Inspect posted and watched boards, keep their results, and show them to the operator."""
     show = (lambda result: print_json(result.record())) if options.pop("as_json") else None
     access = {"host": host, "token": token, "allow_host": allow_host}
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # As Ctrl-C: boards under way are answered.
-    try:
+    with until_stopped():  # Boards under way are answered.
         woodlight.serve(
             port, watch, back=back, body_mb=body_mb, queue=queue, shifts=shifts, on_board=show, **access, **options
         )
-    except KeyboardInterrupt:
-        pass
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _with_options_of_inspect() -> inspect.Signature:

@@ -41,21 +41,12 @@ def ui(port: int = PORT) -> None:
     log.info(f"All runs are at {_address(store, port)} (Ctrl-C ends this)")
     # The address goes by the environment, where a password does not show in the list of processes.
     options = {"MLFLOW_BACKEND_STORE_URI": store.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    if subprocess.run(
-        [*command, "--no-serve-artifacts", "--default-artifact-root", str(store.folder / "artifacts")],
-        env=os.environ | options,
-    ).returncode:
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--workers", "1", "--no-serve-artifacts", "--default-artifact-root", str(store.folder / "artifacts")]
+    with subprocess.Popen(command, env=os.environ | options) as server:
+        try:
+            server.wait()
+        finally:
+            server.terminate()  # MLflow passes this on to its worker, which a kill would leave running.
+    if server.returncode:
         raise WoodlightError(f"MLflow's server stopped; if port {port} is taken, give another with --port")
