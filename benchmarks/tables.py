@@ -23,6 +23,7 @@ from woodlight.reporting.tables import further_tables, tables
 PAGE = Path(__file__).absolute().parents[1] / "docs/results.md"
 RUNS = PAGE.with_name("runs")
 BUDGETS = {"ablation": "standard", "comparison": "standard", "ssd": "standard", "baseline": "full"}
+SEEDS = {"comparison": 2}  # The others have those of their budget.
 COLUMNS = ["map50", "delta", "verdict", "paper", "map50_95", "recall_at", "parameters", "gflops"]
 
 
@@ -32,7 +33,7 @@ def update_figures(data: Path) -> None:
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.chdir(scratch):
         for name, budget in BUDGETS.items():
-            result = woodlight.sweep(name, data, budget=budget, train=False, archive=RUNS)
+            result = woodlight.sweep(name, data, budget=budget, seeds=SEEDS.get(name), train=False, archive=RUNS)
             if any(record["seeds"] for record in result.tables[0].records):
                 shutil.copy(f"results/{name}-runs.jsonl", RUNS)
 
