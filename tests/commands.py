@@ -70,7 +70,7 @@ CALLS = {
     "data check": Call({"path": "wood", **LABELS}, {"sheet": "out.jpg"}),
     "data convert": Call({"path": "wood", **LABELS}, {"out": "out"}, {"to": "coco"}),
     "data select": Call({"scans": "scans", "labelled": "backs", **OPTICS}, {"out": "out"}, {"count": 2}),
-    "data review": Call({"path": "wood", **OPTICS, **LABELS}, {"out": "out.html"}, {"folds": 0}),
+    "data review": Call({"path": "wood", **OPTICS, **LABELS}, {"out": "out.html"}, {"folds": 0, "epochs": 1}),
     "data example": Call({}, {"out": "out"}),
     "data fetch": Call({}, {"out": "out"}, {"name": "vsb"}),
 }
